@@ -39,6 +39,12 @@ if(GPUWIRE_SANITIZE)
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${GPUWIRE_SANITIZE})
 endif()
+if(GPUWIRE_SANITIZE MATCHES address)
+  add_library(asan_options INTERFACE)
+  target_sources(asan_options INTERFACE
+    $<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:${PROJECT_SOURCE_DIR}/cmake/asan_options.c>)
+  link_libraries($<BUILD_INTERFACE:asan_options>)
+endif()
 
 include(cmake/Dependencies.cmake)
 include(cmake/OldLibc.cmake)
