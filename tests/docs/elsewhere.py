@@ -22,7 +22,7 @@ ELSEWHERE = [
     ("hardware.md", "cmake -S", "it is tests/conformance, on a real card"),
     ("performance.md", "bench/", "it is the benchmark, which needs a GPU"),
     ("testing.md", "tests/lab/", "tests/cli/test_lab.py and tests/cluster boot the labs"),
-    ("testing.md", "tests/api/run-suite build local\n", "it is the test suite, on a real GPU"),
+    ("testing.md", "tests/gpu/run", "it is the test suite, on a real GPU"),
 ]
 
 
