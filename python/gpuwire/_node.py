@@ -22,7 +22,7 @@ from ._job import Job
 from ._memory import contiguous_memory
 from ._peer import Peer, await_connecting, finish_connecting
 from ._region import Access, Region, register
-from ._request import describe_request
+from ._request import describe_report
 from ._streams import CURRENT, NO_ORDER
 from ._tensors import TensorSet
 from ._time import await_thread, deadline_ms, in_thread, slices
@@ -219,10 +219,10 @@ class Node(Closing):
 
     def _take(self, wanted: type[E]) -> E | None:
         while fields := _native.next_event(self._handle):
-            kind, handle, number, cause, data, request = fields
+            kind, handle, number, cause, data, report = fields
             event: Event
             if kind == _native.EVENT_DONE:
-                event = Done(describe_request(request))
+                event = Done(describe_report(self, *report))
             elif kind == _native.EVENT_NOTIFICATION:
                 event = Notification(self._peer(handle), data)
             elif kind == _native.EVENT_CONNECTED:

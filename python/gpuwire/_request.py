@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypedDict
 
@@ -34,6 +34,7 @@ class TransferOptions(NotifyOptions, total=False):
 
 
 NativeOptions = tuple[int, int, int, "bytes | None", "NativeStream | None", "NativeStream | None"]
+NativeInfo = tuple[int, str, int, int, int, int, str]
 
 
 def as_bytes(data: bytes) -> bytes:
@@ -75,7 +76,7 @@ class RequestInfo:
     reason: str  # why no faster path was taken; "" if there is none
 
 
-def describe_request(fields: tuple[int, str, int, int, int, int, str]) -> RequestInfo:
+def describe_request(fields: NativeInfo) -> RequestInfo:
     number, cause, tag, nbytes, transport, path, reason = fields
     done = number != errno.EINPROGRESS
     error = make_error(number, cause) if done and number else None
@@ -141,50 +142,65 @@ class Request:
         self.wait()
 
 
+def _combine(parts: list[RequestInfo], done: bool) -> RequestInfo:
+    """The route is that of a part that missed the fastest, if any did."""
+    error = next((part.error for part in parts if part.error), None) if done else None
+    route = max(parts, key=lambda part: (part.nbytes > 0, part.path == "staged"))
+    nbytes = sum(part.nbytes for part in parts)
+    return RequestInfo(
+        done, error, parts[-1].tag, nbytes, route.transport, route.path, route.reason
+    )
+
+
 class Group(Request):
-    """Several as one. It ends when all have, with the first failure."""
+    """Several as one. It ends when all have, with the first failure.
 
-    __slots__ = ("_parts", "_waited")
+    Each call into the library takes all the parts, so that the GIL is not given up for each.
+    """
 
-    def __init__(self, node: Node, parts: list[_native.Handle]) -> None:
+    __slots__ = ("_parts", "_running")
+
+    def __init__(self, node: Node, parts: Sequence[_native.Handle]) -> None:
         super().__init__(node, parts[0])
-        self._parts = parts
-        self._waited = len(parts) - 1
+        self._parts = self._running = tuple(parts)
 
     def _next(self) -> _native.Handle:
         """From the back, since most have ended once the last has."""
-        index = self._waited
-        while index and _native.wait_any((self._parts[index],), 0):
-            index -= 1
-        self._waited = index
-        return self._parts[index]
+        running = self._running
+        if running and (ended := set(_native.wait_any(running, 0))):
+            running = tuple([part for index, part in enumerate(running) if index not in ended])
+            self._running = running
+        return running[-1] if running else self._handle
 
     def wait(self, timeout: float | None = None) -> None:
         wait_any([self], timeout)
-        failures = []
-        for part in self._parts:
-            try:
-                _native.wait(part, 0)
-            except Error as error:
-                failures.append(error.args)
-        if failures:
-            raise make_error(*failures[0])
+        _native.collect(self._parts)
 
     def cancel(self) -> None:
         for part in reversed(self._parts):
             _native.cancel(part)
 
+    def _infos(self) -> list[RequestInfo]:
+        return [describe_request(_native.request_info(part)) for part in self._parts]
+
     @property
     def info(self) -> RequestInfo:
-        """The route is that of a part that missed the fastest, if any did."""
         done = self.done()
-        parts = [describe_request(_native.request_info(part)) for part in self._parts]
-        error = next((part.error for part in parts if part.error), None) if done else None
-        route = max(parts, key=lambda part: (part.nbytes > 0, part.path == "staged"))
-        nbytes = sum(part.nbytes for part in parts)
-        return RequestInfo(
-            done, error, parts[-1].tag, nbytes, route.transport, route.path, route.reason
-        )
+        return _combine(self._infos(), done)
+
+
+def describe_report(
+    node: Node, fields: NativeInfo, parts: Sequence[_native.Handle] | None
+) -> RequestInfo:
+    """A set's event is that of its closing fence, which knows nothing of the tensors."""
+    last = describe_request(fields)
+    if not parts:
+        return last
+    group = Group(node, parts)
+    # A fence that is cancelled or late ends before the others' device copies have drained.
+    with contextlib.suppress(Error):
+        group.wait()
+    return _combine([*group._infos(), last], done=True)
 
 
 def wait_any(requests: Iterable[Request], timeout: float | None = None) -> Request:

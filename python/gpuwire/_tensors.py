@@ -20,7 +20,7 @@ from ._memory import Memory, contiguous_memory
 from ._region import Access, Region, common_order, register
 from ._remote import Remote, SegmentList
 from ._request import Group, Request, TransferOptions, transfer_options, wait_any
-from ._streams import CURRENT
+from ._streams import CURRENT, Order
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -181,6 +181,9 @@ class TensorList(Closing):
     ) -> None:
         self._node = manifest._node
         self._lists = lists
+        self._by_order: dict[Order, list[_native.Handle]] = {}
+        for one in lists:
+            self._by_order.setdefault(one._order, []).append(one._handle)
         self._order = common_order(regions)
         self._refusals = refusals
         self._nothing = manifest.prepare(bytearray(1), ())
@@ -202,11 +205,11 @@ class TensorList(Closing):
         _check_last(tag, notification)
         parts: list[_native.Handle] = []
         try:
-            for one in self._lists:
-                options = transfer_options(one._order, **each)
-                parts.append(_native.post_prepared(put, one._handle, options))
+            for order, lists in self._by_order.items():
+                _native.post_lists(put, tuple(lists), transfer_options(order, **each), parts)
             if flags & _native.REPORT or tag or notification is not None or before or not parts:
-                parts.append(_native.post_prepared(False, self._nothing._handle, last))
+                closing = (*last, tuple(parts))
+                parts.append(_native.post_prepared(False, self._nothing._handle, closing))
         except BaseException:
             if parts:
                 posted = Group(self._node, parts)
@@ -225,4 +228,4 @@ class TensorList(Closing):
         """Requests that use it go on."""
         for one in (*self._lists, self._nothing):
             one.close()
-        self._lists = []
+        self._lists, self._by_order = [], {}

@@ -45,6 +45,9 @@ struct handle {
         struct {
             TAILQ_ENTRY(handle) link;
             uint64_t fences; /* of its peer, when it was posted */
+            uint64_t tag;    /* the program's; the library has the handle's address */
+            PyObject *parts; /* of the set that it closes, until its event is read */
+            bool fenced;
             bool running;
             bool seen;
             bool cancelled;
@@ -71,6 +74,7 @@ int as_node(PyObject *object, void *handle);
 int as_region(PyObject *object, void *handle);
 int as_peer(PyObject *object, void *handle);
 int as_remote(PyObject *object, void *handle);
+int as_list(PyObject *object, void *handle);
 int as_request(PyObject *object, void *handle);
 int as_job(PyObject *object, void *handle);
 int as_any(PyObject *object, void *handle);
@@ -103,5 +107,8 @@ void call_end(struct call *call);
 void request_track(struct handle *request);
 void request_untrack(struct handle *request);
 void requests_reap(struct handle *node, bool all);
+
+/* For the request of a GW_EVENT_DONE: its description, and the parts of its set or None. */
+PyObject *request_reported(const struct gw_request_info *info);
 
 #endif

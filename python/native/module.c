@@ -94,9 +94,9 @@ static bool add_contents(PyObject *module)
         CONSTANT(EVENT_DONE),   CONSTANT(LOG_OFF),         CONSTANT(LOG_WARN),
         CONSTANT(LOG_INFO),     CONSTANT(LOG_DEBUG),       CONSTANT(MAX_NOTIFICATION),
     };
-    PyMethodDef *const tables[] = {handle_functions, array_functions,   device_functions,
-                                   log_functions,    node_functions,    peer_functions,
-                                   region_functions, request_functions, transfer_functions};
+    PyMethodDef *const tables[] = {
+        handle_functions, array_functions,  device_functions,  log_functions,  node_functions,
+        peer_functions,   region_functions, request_functions, post_functions, prepare_functions};
 
     for (size_t i = 0; i < sizeof constants / sizeof *constants; i++)
         if (PyModule_AddIntConstant(module, constants[i].name, constants[i].value) < 0)

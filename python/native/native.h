@@ -18,9 +18,10 @@ extern PyMethodDef device_functions[];
 extern PyMethodDef log_functions[];
 extern PyMethodDef node_functions[];
 extern PyMethodDef peer_functions[];
+extern PyMethodDef post_functions[];
+extern PyMethodDef prepare_functions[];
 extern PyMethodDef region_functions[];
 extern PyMethodDef request_functions[];
-extern PyMethodDef transfer_functions[];
 
 /* clang-format off */
 #define FUNCTION(name) {#name, py_##name, METH_VARARGS, NULL}
@@ -50,7 +51,5 @@ struct optional_stream {
     const struct gw_stream *given; /* NULL for None */
 };
 int as_stream(PyObject *object, void *optional_stream);
-
-PyObject *describe_request(const struct gw_request_info *info);
 
 #endif

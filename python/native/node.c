@@ -92,7 +92,7 @@ static bool describe_event(const struct gw_event *event, struct handle *spare, P
 {
     if (event->type == GW_EVENT_DONE) {
         *result = Py_BuildValue("iOisyN", event->type, Py_None, 0, "", "",
-                                describe_request(event->request));
+                                request_reported(event->request));
         return true;
     }
     if (!event->peer)

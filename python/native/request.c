@@ -4,6 +4,8 @@
 
 /* Each post looks at this many that must stay, so the cost is constant and none is left behind. */
 #define REAP_MISSES 2
+/* gw_wait_any checks its whole array, however soon it finds a request that has ended. */
+#define LOOK_AHEAD 64
 
 void request_track(struct handle *request)
 {
@@ -78,6 +80,24 @@ void requests_reap(struct handle *node, bool all)
     }
 }
 
+/* Gives whether all must now be reaped, lest those which doomed this fence doom the next too. */
+static bool conclude(struct handle *request, int status)
+{
+    note_result(request, status);
+    request_untrack(request);
+    Py_CLEAR(request->keep);
+    return status && request->as_request.fenced;
+}
+
+/* Takes the cause over. */
+static PyObject *raise_failure(const struct handle *request, int status, PyObject *cause)
+{
+    if (cause && handle_usable(request))
+        fail(status, PyBytes_AsString(cause));
+    Py_XDECREF(cause);
+    return NULL;
+}
+
 DEFINE(wait)
 {
     struct handle *request;
@@ -92,17 +112,56 @@ DEFINE(wait)
     if (status == -EINPROGRESS)
         return PyBool_FromLong(false);
     PyObject *cause = status ? PyBytes_FromString(gw_last_error()) : NULL;
-    note_result(request, status);
-    request_untrack(request);
-    Py_CLEAR(request->keep);
-    /* After a failure all are reaped, lest those which doomed this fence doom the next too. */
-    requests_reap(request->node, status != 0);
-    if (status == 0)
-        return PyBool_FromLong(true);
-    if (cause && handle_usable(request))
-        fail(status, PyBytes_AsString(cause));
-    Py_XDECREF(cause);
-    return NULL;
+    requests_reap(request->node, conclude(request, status));
+    return status ? raise_failure(request, status, cause) : PyBool_FromLong(true);
+}
+
+/* As a wait for each of these, which have ended, but it keeps the GIL. Raises the first failure. */
+DEFINE(collect)
+{
+    PyObject *requests;
+    struct handle *request = NULL;
+    PyObject *cause = NULL;
+    int first = 0;
+    bool reap_all = false;
+
+    if (!PyArg_ParseTuple(arguments, "O!", &PyTuple_Type, &requests))
+        return NULL;
+    for (Py_ssize_t i = 0; i < PyTuple_Size(requests); i++) {
+        if (!as_request(PyTuple_GetItem(requests, i), &request) || !handle_usable(request)) {
+            Py_XDECREF(cause);
+            return NULL;
+        }
+        int status = gw_wait(request->pointer, 0);
+        if (status && !first) {
+            first = status;
+            if (!(cause = PyBytes_FromString(gw_last_error())))
+                return NULL;
+        }
+        if (status != -EINPROGRESS)
+            reap_all |= conclude(request, status);
+    }
+    if (request)
+        requests_reap(request->node, reap_all);
+    return first ? raise_failure(request, first, cause) : outcome(0);
+}
+
+/* Sets those that have ended to NULL, and counts them. */
+static size_t strike_out_ended(gw_request **pointers, size_t count)
+{
+    size_t ended = 0;
+
+    for (size_t from = 0, index; from < count;) {
+        size_t some = count - from < LOOK_AHEAD ? count - from : LOOK_AHEAD;
+        if (gw_wait_any(pointers + from, some, 0, &index)) {
+            from += some;
+            continue;
+        }
+        from += index;
+        pointers[from++] = NULL;
+        ended++;
+    }
+    return ended;
 }
 
 static PyObject *wait_any(struct handle **handles, gw_request **pointers, size_t count,
@@ -117,15 +176,12 @@ static PyObject *wait_any(struct handle **handles, gw_request **pointers, size_t
     for (size_t i = 0; i < count; i++)
         pointers[i] = handles[i]->pointer;
     int status = gw_wait_any(pointers, count, timeout_ms, &index);
-    /* Those that have ended are struck out. */
-    for (size_t from = 0; status == 0; ended++) {
-        from += index;
-        pointers[from++] = NULL;
-        status =
-            from < count ? gw_wait_any(pointers + from, count - from, 0, &index) : -EINPROGRESS;
+    if (status == 0) {
+        pointers[index] = NULL;
+        ended = 1 + strike_out_ended(pointers + index + 1, count - index - 1);
     }
     call_end(&call);
-    if (status != -EINPROGRESS)
+    if (status && status != -EINPROGRESS)
         return outcome(status);
 
     PyObject *indices = PyTuple_New((Py_ssize_t)ended);
@@ -171,10 +227,26 @@ DEFINE(cancel)
     return outcome(0);
 }
 
-PyObject *describe_request(const struct gw_request_info *info)
+static PyObject *describe(const struct handle *request, const struct gw_request_info *info)
 {
-    return Py_BuildValue("iNKKiiN", -info->status, text(info->error), info->tag, info->bytes,
-                         info->transport, info->path, text(info->reason));
+    return Py_BuildValue("iNKKiiN", -info->status, text(info->error), request->as_request.tag,
+                         info->bytes, info->transport, info->path, text(info->reason));
+}
+
+PyObject *request_reported(const struct gw_request_info *info)
+{
+    struct handle *request = (struct handle *)(uintptr_t)info->tag;
+    PyObject *parts = request->as_request.parts;
+
+    Py_INCREF((PyObject *)request);
+    handle_let_go(request);
+    request->as_request.parts = NULL;
+    if (conclude(request, info->status))
+        requests_reap(request->node, true);
+    PyObject *report = Py_BuildValue("NO", describe(request, info), parts ? parts : Py_None);
+    Py_XDECREF(parts);
+    Py_DECREF((PyObject *)request);
+    return report;
 }
 
 DEFINE(request_info)
@@ -187,9 +259,10 @@ DEFINE(request_info)
     int status = gw_request_info(request->pointer, &info);
     request->as_request.seen |= status == 0 && info.status != -EINPROGRESS;
     note_result(request, info.status);
-    return status ? outcome(status) : describe_request(&info);
+    return status ? outcome(status) : describe(request, &info);
 }
 
 PyMethodDef request_functions[] = {
-    FUNCTION(wait), FUNCTION(wait_any), FUNCTION(cancel), FUNCTION(request_info), {0},
+    FUNCTION(wait),   FUNCTION(collect),      FUNCTION(wait_any),
+    FUNCTION(cancel), FUNCTION(request_info), {0},
 };

@@ -4,8 +4,10 @@
 import array
 import json
 import pickle
+import sys
+import threading
 
-from support import LIMIT_S, Case, noise
+from support import LIMIT_S, Case, noise, wait_for
 
 import gpuwire
 
@@ -121,3 +123,71 @@ class Tensors(Case):
         self.assertRaises(gpuwire.CancelledError, request.wait)
         self.assertRaises(gpuwire.DeadlineError, self.set.get(near, timeout=0.01).wait)
         near["b"].clear()
+
+    def test_the_event_says_what_the_request_does(self):
+        self.owner.expose_tensors("set", tensors(1))
+        remote = self.peer.lookup_tensors("set")
+        for near, nbytes in ((tensors(2), 8 * sum(range(300))), ({}, 0)):
+            request = remote.get(near, report=True, tag=2**64 - 1)
+            request.wait()
+            info = self.node.next_event(LIMIT_S).info
+            self.assertEqual((info, info.nbytes, info.tag), (request.info, nbytes, 2**64 - 1))
+
+    def test_a_reported_failure_has_its_cause_and_spares_the_next_pull(self):
+        self.pair(transport="tcp")  # on one host, the post itself would be refused
+        near = {"a": bytearray(3), "b": bytearray(3)}
+        with self.owner.expose_tensors("set", {"a": b"old", "b": b"OLD"}):
+            old = self.peer.lookup_tensors("set")
+        self.owner.expose_tensors("set", {"a": b"new", "b": b"NEW"})
+        old.get(near, report=True)
+        self.assertIsInstance(self.node.next_event(LIMIT_S).info.error, gpuwire.StaleError)
+        self.peer.lookup_tensors("set").get(near, report=True)
+        self.assertIsNone(self.node.next_event(LIMIT_S).info.error)
+        self.assertEqual(near, {"a": b"new", "b": b"NEW"})
+        near["a"].clear()
+
+    def test_a_full_queue_cancels_the_tensors_that_were_posted(self):
+        self.stalled(max_requests=2)
+        near = {"a": bytearray(8), "b": bytearray(8)}
+        first = self.set.get({"a": bytearray(8)})
+        self.assertRaises(gpuwire.BusyError, self.set.get, near, report=True)
+        self.assertEqual(self.node.counters().errors, 1)
+        self.resume()
+        first.wait()
+        self.assertRaises(gpuwire.PendingError, self.node.next_event, 0)
+        self.set.get(near).wait()
+
+    def test_a_prepared_pull_does_not_give_up_the_gil_for_each_tensor(self):
+        """Counts the calls that might: with a thread beside it, each costs a switch interval."""
+        self.owner.expose_tensors("set", tensors(1))
+        prepared, calls = self.peer.lookup_tensors("set").prepare(tensors(2)), []
+
+        def count(_frame, event, function):
+            if event == "c_call" and function.__module__ == "gpuwire._native":
+                calls.append(function.__name__)
+
+        ended = self.node.counters().requests + 299
+        self.addCleanup(sys.setprofile, None)
+        sys.setprofile(count)
+        request = prepared.get()
+        wait_for(lambda: self.node.counters().requests == ended)
+        request.wait()
+        sys.setprofile(None)
+        self.assertIn(len([name for name in calls if name != "counters"]), range(2, 10), calls)
+
+    def test_events_may_be_read_while_another_thread_posts(self):
+        self.owner.expose_tensors("set", {"a": b"aa", "b": b"bbb"})
+        prepared = self.peer.lookup_tensors("set").prepare({"a": bytearray(2), "b": bytearray(3)})
+
+        def post():
+            for tag in range(500):
+                prepared.get(report=True, tag=tag)
+
+        poster = threading.Thread(target=post)
+        poster.start()
+        infos = [self.node.next_event(LIMIT_S).info for _ in range(500)]
+        poster.join()
+        self.assertEqual(
+            [(info.tag, info.nbytes, info.error) for info in infos],
+            [(tag, 5, None) for tag in range(500)],
+        )

@@ -209,6 +209,25 @@ class Transfers(Case):
         self.resume()
         self.peer.notify(fence=True).wait()
 
+    def test_a_failure_that_a_fences_event_told_spares_the_next_fence(self):
+        remote = self.stalled()
+        with self.assertLogs("gpuwire", "WARNING"):
+            remote.get(bytearray(4096), timeout=0.5)
+            self.peer.notify(fence=True, report=True)
+            self.assertIn("before the fence", str(self.node.next_event(LIMIT_S).info.error))
+            self.resume()
+            self.peer.notify(fence=True).wait()
+
+    def test_wait_any_finds_each_that_has_ended_in_a_long_list(self):
+        remote, region = self.stalled(), self.node.register(bytearray(4096))
+        requests = [remote.get(region) for _ in range(300)]
+        ended = (0, 1, 63, 64, 65, 66, 130, 299)
+        for index in ended:
+            requests[index].cancel()
+            gpuwire.wait_any([requests[index]])
+        handles = tuple(request._handle for request in requests)
+        self.assertEqual(gpuwire._native.wait_any(handles, 0), ended)
+
     def test_a_fence_that_gave_up_leaves_the_failure_to_the_next(self):
         remote = self.stalled()
         for give_up in (lambda fence: None, gpuwire.Request.cancel):

@@ -1,0 +1,255 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Posts. Arrays come as bytes, which nobody can change during the call. */
+#include "handle.h"
+
+struct options {
+    struct gw_transfer_options wanted;
+    struct optional_stream after;
+    struct optional_stream before;
+    PyObject *parts; /* of the set that this request closes, or NULL */
+};
+
+struct array {
+    const void *at;
+    Py_ssize_t size;
+};
+
+static int as_options(PyObject *object, void *options)
+{
+    struct options *found = options;
+    struct gw_transfer_options *wanted = &found->wanted;
+    Py_ssize_t length;
+
+    *wanted = (struct gw_transfer_options){.size = sizeof *wanted};
+    found->parts = NULL;
+    if (!PyArg_ParseTuple(object, "IiO&z#O&O&|O", &wanted->flags, &wanted->timeout_ms, as_u64,
+                          &wanted->tag, &wanted->notification, &length, as_stream, &found->after,
+                          as_stream, &found->before, &found->parts))
+        return 0;
+    wanted->notification_length = (size_t)length;
+    wanted->after = found->after.given;
+    wanted->before = found->before.given;
+    return 1;
+}
+
+/* A fence fails for a request whose failure the program has not seen. Reaping hid those. */
+static bool pass_fence(struct handle *peer)
+{
+    PyObject *lost = peer->as_peer.lost;
+    char sentence[1024];
+
+    if (!lost || peer->as_peer.lost_fences < peer->as_peer.told)
+        return true;
+    snprintf(sentence, sizeof sentence, "a request before the fence failed: %s",
+             PyBytes_AsString(lost));
+    Py_CLEAR(peer->as_peer.lost);
+    return fail(-ECANCELED, sentence);
+}
+
+/* The last handle leads to the peer. */
+static struct handle *request_new(struct handle *const *handles, size_t count,
+                                  const struct options *options)
+{
+    /* A list may be closed while its request runs, so the request keeps the regions itself. */
+    PyObject *keep = handles[0]->kind == REGION ? (PyObject *)handles[0] : handles[0]->keep;
+    struct handle *request = handle_new(REQUEST, handles[count - 1], keep);
+
+    if (request) {
+        request->as_request.tag = options->wanted.tag;
+        request->as_request.fenced = options->wanted.flags & GW_FENCE;
+        request->as_request.seen = options->wanted.flags & GW_REPORT;
+    }
+    return request;
+}
+
+static bool node_takes_posts(struct handle *node)
+{
+    if (!handle_usable(node))
+        return false;
+    requests_reap(node, false);
+    return true;
+}
+
+/* On success the GIL is released until posting_end. */
+static bool posting_begin(struct call *call, struct handle *const *handles, size_t count,
+                          const struct handle *request)
+{
+    bool fenced = request->as_request.fenced;
+
+    request->node->as_node.fencing += fenced;
+    if ((!fenced || pass_fence(request->peer)) && call_begin(call, handles, count))
+        return true;
+    request->node->as_node.fencing -= fenced;
+    return false;
+}
+
+static void posting_end(struct call *call, const struct handle *request)
+{
+    call_end(call);
+    request->node->as_node.fencing -= request->as_request.fenced;
+}
+
+static PyObject *request_posted(struct handle *request)
+{
+    request->peer->as_peer.fences += request->as_request.fenced;
+    request->as_request.fences = request->peer->as_peer.fences;
+    request_track(request);
+    return handle_made(request, 0);
+}
+
+static struct handle *post_begin(struct call *call, struct handle *const *handles, size_t count,
+                                 struct options *options)
+{
+    struct handle *request =
+        node_takes_posts(handles[0]->node) ? request_new(handles, count, options) : NULL;
+    if (!request)
+        return NULL;
+    /* Its event leads back to it, and another thread may read that before the post returns. */
+    if (options->wanted.flags & GW_REPORT) {
+        options->wanted.tag = (uintptr_t)request;
+        request->as_request.parts = options->parts;
+        Py_XINCREF(options->parts);
+        handle_hold(request);
+    }
+    if (posting_begin(call, handles, count, request))
+        return request;
+    handle_let_go(request);
+    Py_DECREF((PyObject *)request);
+    return NULL;
+}
+
+static PyObject *post_end(struct call *call, struct handle *request, int status)
+{
+    posting_end(call, request);
+    if (status == 0)
+        return request_posted(request);
+    handle_let_go(request);
+    return handle_made(request, status);
+}
+
+DEFINE(post_segments)
+{
+    struct handle *pair[2];
+    struct array segments;
+    struct options options;
+    struct call call;
+    int put;
+
+    if (!PyArg_ParseTuple(arguments, "pO&O&y#O&", &put, as_region, &pair[0], as_remote, &pair[1],
+                          &segments.at, &segments.size, as_options, &options))
+        return NULL;
+    struct handle *request = post_begin(&call, pair, 2, &options);
+    if (!request)
+        return NULL;
+    int status = (put ? gw_put : gw_get)(pair[0]->pointer, pair[1]->pointer, segments.at,
+                                         (size_t)segments.size / sizeof(struct gw_segment),
+                                         &options.wanted, (gw_request **)&request->pointer);
+    return post_end(&call, request, status);
+}
+
+/* Of a list, which takes no pages, or a layout. */
+DEFINE(post_prepared)
+{
+    struct handle *plan;
+    struct array local = {0};
+    struct array remote = {0};
+    struct options options;
+    struct call call;
+    int put;
+
+    if (!PyArg_ParseTuple(arguments, "pO&O&|y#y#", &put, as_any, &plan, as_options, &options,
+                          &local.at, &local.size, &remote.at, &remote.size))
+        return NULL;
+    if (plan->kind != (remote.at ? LAYOUT : LIST))
+        return PyErr_Format(PyExc_TypeError, "a list, or a layout and pages, is needed");
+    if (local.size != remote.size)
+        return fail(-EINVAL, "there must be as many local pages as remote pages");
+    struct handle *request = post_begin(&call, &plan, 1, &options);
+    if (!request)
+        return NULL;
+    gw_request **made = (gw_request **)&request->pointer;
+    int status = plan->kind == LIST
+                     ? (put ? gw_put_list : gw_get_list)(plan->pointer, &options.wanted, made)
+                     : (put ? gw_put_pages : gw_get_pages)(plan->pointer, local.at, remote.at,
+                                                           (size_t)local.size / sizeof(uint32_t),
+                                                           &options.wanted, made);
+    return post_end(&call, request, status);
+}
+
+/* Appends the requests to `posted`, and stops at the first that is refused. */
+static PyObject *post_lists(bool put, struct handle **lists, struct handle **requests, size_t count,
+                            const struct options *options, PyObject *posted)
+{
+    struct call call;
+    size_t made = 0;
+    size_t taken = 0;
+    int status = 0;
+
+    while (made < count && (requests[made] = request_new(&lists[made], 1, options)))
+        made++;
+    if (made == count && posting_begin(&call, lists, count, requests[0])) {
+        while (taken < count && status == 0) {
+            status = (put ? gw_put_list : gw_get_list)(lists[taken]->pointer, &options->wanted,
+                                                       (gw_request **)&requests[taken]->pointer);
+            taken += status == 0;
+        }
+        posting_end(&call, requests[0]);
+    }
+    bool listed = true;
+    for (size_t i = 0; i < taken; i++)
+        listed &= PyList_Append(posted, request_posted(requests[i])) == 0;
+    PyObject *result = listed && (taken == count || status) ? outcome(status) : NULL;
+    for (size_t i = 0; i < made; i++)
+        Py_DECREF((PyObject *)requests[i]);
+    return result;
+}
+
+/* The GIL is released once for all: beside a busy thread, taking it back costs milliseconds. */
+DEFINE(post_lists)
+{
+    PyObject *lists;
+    PyObject *posted;
+    struct options options;
+    int put;
+
+    if (!PyArg_ParseTuple(arguments, "pO!O&O!", &put, &PyTuple_Type, &lists, as_options, &options,
+                          &PyList_Type, &posted))
+        return NULL;
+    Py_ssize_t count = PyTuple_Size(lists);
+    if (count == 0 || options.wanted.flags & GW_REPORT)
+        return fail(-EINVAL, "one list or more is needed, and no report");
+    struct handle **handles = PyMem_Malloc(2 * (size_t)count * sizeof(void *));
+    if (!handles)
+        return PyErr_NoMemory();
+    Py_ssize_t read = 0;
+    while (read < count && as_list(PyTuple_GetItem(lists, read), &handles[read]))
+        read++;
+    PyObject *result =
+        read < count || !node_takes_posts(handles[0]->node)
+            ? NULL
+            : post_lists(put, handles, handles + count, (size_t)count, &options, posted);
+    PyMem_Free(handles);
+    return result;
+}
+
+DEFINE(notify)
+{
+    struct handle *peer;
+    struct array bytes;
+    struct options options;
+    struct call call;
+
+    if (!PyArg_ParseTuple(arguments, "O&y#O&", as_peer, &peer, &bytes.at, &bytes.size, as_options,
+                          &options))
+        return NULL;
+    struct handle *request = post_begin(&call, &peer, 1, &options);
+    if (!request)
+        return NULL;
+    int status = gw_notify(peer->pointer, bytes.at, (size_t)bytes.size, &options.wanted,
+                           (gw_request **)&request->pointer);
+    return post_end(&call, request, status);
+}
+
+PyMethodDef post_functions[] = {
+    FUNCTION(post_segments), FUNCTION(post_prepared), FUNCTION(post_lists), FUNCTION(notify), {0},
+};
