@@ -59,6 +59,8 @@ def pack_pages(pages: Any) -> bytes:
         pages = _as_list(pages) if memory.nbytes else ()
     elif isinstance(pages, (set, frozenset)):
         raise TypeError("pages are paired by their order, and a set has no order")
+    elif isinstance(pages, (list, tuple)) and pages and isinstance(pages[0], bool):
+        raise refusal(f"{what}, not the type bool")
     try:
         return array.array("I", pages).tobytes()
     except OverflowError:

@@ -73,7 +73,13 @@ def _in_bytes(strides: Sequence[int], itemsize: int) -> tuple[int, ...]:
 
 def _type_name(source: Any, otherwise: str) -> str:
     """NumPy's names, which also cover the types that the protocols cannot spell."""
-    name = getattr(getattr(source, "dtype", None), "name", None)
+    dtype: Any = getattr(source, "dtype", None)
+    if isinstance(getattr(dtype, "names", None), tuple):  # its name gives only its size
+        try:
+            return str(dtype.descr)
+        except ValueError:  # fields that overlap, or are out of order
+            return str(dtype)
+    name = getattr(dtype, "name", None)
     return name if isinstance(name, str) else otherwise
 
 
@@ -130,7 +136,7 @@ def _cupy_streams(index: int) -> Callable[[], int]:
 
 
 def _from_cupy(array: Any) -> Memory:
-    where = (array.data.ptr, array.shape, array.strides, array.itemsize, array.dtype.name)
+    where = (array.data.ptr, array.shape, array.strides, array.itemsize, _type_name(array, ""))
     return Memory(*where, False, array, on_device=True, streams=_cupy_streams, framework=True)
 
 
@@ -144,6 +150,8 @@ def _from_interface(source: Any, interface: dict[str, Any]) -> Memory:
     order, letter, size = parts.groups()
     itemsize = int(size) * (4 if letter == "U" else 1)
     name = f"{_LETTERS[letter]}{8 * itemsize}" if letter in _LETTERS else interface["typestr"]
+    if letter == "V":
+        name = str(interface.get("descr", name))
     dtype = interface["typestr"] if order == ">" else _type_name(source, name)
     address, readonly = interface["data"]
     shape = tuple(interface["shape"])

@@ -116,6 +116,8 @@ class Peer(Child):
         self, local: Iterable[object], remote: Iterable[Remote | str], page_size: int
     ) -> Layout:
         """Pairs local regions or arrays with remotes or their names, in pages of so many bytes."""
+        if isinstance(remote, str):
+            raise TypeError(f"a layout takes a list of names, such as [{remote!r}]")
         regions = [as_region(self._node, each) for each in local]
         remotes = [each if isinstance(each, Remote) else self.lookup(each) for each in remote]
         near, far = (tuple(each._handle for each in side) for side in (regions, remotes))

@@ -8,7 +8,7 @@ import errno
 import operator
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
@@ -40,6 +40,15 @@ def _naming(name: str) -> Iterator[None]:
         raise TypeError(f"tensor {name!r}: {error}") from None
 
 
+def _items(tensors: Mapping[str, object]) -> Iterable[tuple[str, object]]:
+    if not hasattr(tensors, "items"):
+        raise TypeError(
+            "a set maps names to arrays, as state_dict() and dict(named_parameters()) do;"
+            f" a {type(tensors).__name__} does not"
+        )
+    return tensors.items()
+
+
 def _spec(memory: Memory) -> TensorSpec:
     return TensorSpec(memory.shape, memory.dtype, memory.nbytes)
 
@@ -69,7 +78,7 @@ class TensorSet(Closing):
         prefix = f"tensors/{os.urandom(8).hex()}"
         names: dict[_Extent, str] = {}  # tied weights share a region
         entries: Entries = {}
-        for key, tensor in tensors.items():
+        for key, tensor in _items(tensors):
             with _naming(key):
                 if not isinstance(key, str):
                     raise TypeError("its name must be a str")
@@ -121,7 +130,7 @@ class RemoteTensors(Closing):
         sources: dict[_Extent, str] = {}
         targets: dict[str, _Extent] = {}
         refusals: dict[bool, tuple[int, str]] = {}  # of a put, and of a get
-        for name, tensor in tensors.items():
+        for name, tensor in _items(tensors):
             with _naming(name):
                 memory = contiguous_memory(tensor)
                 if name not in self._entries:

@@ -21,6 +21,17 @@ class NumPy(framework_cases.ArrayCases):
         layout = self.peer.layout([frozen], [remote], 1)
         self.assertRaisesRegex(ValueError, ">i4", layout.put, [0], numpy.ones(1, ">i4"))
 
+    def test_records_in_a_set_must_have_the_same_fields(self):
+        numpy, fields = self.xp, [("reward", "f4"), ("action", "i4")]
+        self.owner.expose_tensors("set", {"x": numpy.array([(1.5, 7)], fields)})
+        remote, near = self.peer.lookup_tensors("set"), numpy.zeros(1, fields).view(numpy.recarray)
+        remote.get({"x": near}).wait()
+        self.assertEqual(near.tolist(), [(1.5, 7)])
+        moved = {"names": ["reward", "action"], "formats": ["f4", "i4"], "offsets": [4, 0]}
+        for dtype in (fields[::-1], [("reward", ">f4"), fields[1]], moved, "V8"):
+            other = {"x": numpy.zeros(1, dtype)}
+            self.assertRaisesRegex(ValueError, "reward.* at the peer", remote.get, other)
+
     def test_offsets_in_a_buffer_may_be_numpy_integers(self):
         buffer, one = gpuwire.Buffer(4, "host"), self.xp.int32(1)
         buffer.write(b"ab", one)

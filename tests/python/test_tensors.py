@@ -56,6 +56,12 @@ class Tensors(Case):
             self.assertRaisesRegex(gpuwire.Error, cause, remote.get, {"a": first, name: tensor})
         self.assertEqual(first, bytes(4))
 
+    def test_a_set_is_a_mapping(self):
+        self.owner.expose_tensors("set", {"a": b"aaaa"})
+        remote, pairs = self.peer.lookup_tensors("set"), [("a", bytearray(4))]
+        self.assertRaisesRegex(TypeError, "a list does not", remote.get, pairs)
+        self.assertRaisesRegex(TypeError, "state_dict", self.owner.expose_tensors, "b", pairs)
+
     def test_tied_tensors_move_once(self):
         self.owner.expose_tensors("set", dict.fromkeys("ab", b"tied"))
         near = dict.fromkeys("ab", bytearray(4))

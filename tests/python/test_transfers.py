@@ -164,6 +164,14 @@ class Transfers(Case):
         early = self.node.connect(self.owner.address, wait=False)
         self.assertEqual(self.node.next_event(LIMIT_S), gpuwire.Connected(early))
 
+    def test_a_layout_refuses_a_mask_and_a_bare_name(self):
+        self.pair()
+        self.owner.expose("kv", b"data")
+        self.assertRaisesRegex(TypeError, r"\['kv'\]", self.peer.layout, [bytearray(4)], "kv", 1)
+        layout, mask = self.peer.layout([bytearray(4)], ["kv"], 1), [False, False, True, True]
+        self.assertRaisesRegex(ValueError, "bool", layout.get, mask, range(4))
+        self.assertRaisesRegex(ValueError, "bool", layout.get, range(4), tuple(mask))
+
     def test_node_options_reach_the_library(self):
         self.pair(local=False, lanes=3)
         info = self.peer.info
