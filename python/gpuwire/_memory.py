@@ -71,14 +71,23 @@ def _in_bytes(strides: Sequence[int], itemsize: int) -> tuple[int, ...]:
     return tuple([stride * itemsize for stride in strides])
 
 
+def _record_name(dtype: Any) -> str:
+    """NumPy's own spellings include what its comparison ignores, such as metadata."""
+    if dtype.subdtype:
+        return f"{_record_name(dtype.base)}{list(dtype.shape)}"
+    if dtype.names is None:
+        return str(dtype.str if dtype.byteorder == ">" else dtype.name)
+    fields = [
+        f"{name!r}: {_record_name(dtype[name])} at {dtype.fields[name][1]}" for name in dtype.names
+    ]
+    return f"void{8 * dtype.itemsize} {{{', '.join(fields)}}}"
+
+
 def _type_name(source: Any, otherwise: str) -> str:
     """NumPy's names, which also cover the types that the protocols cannot spell."""
     dtype: Any = getattr(source, "dtype", None)
     if isinstance(getattr(dtype, "names", None), tuple):  # its name gives only its size
-        try:
-            return str(dtype.descr)
-        except ValueError:  # fields that overlap, or are out of order
-            return str(dtype)
+        return _record_name(dtype)
     name = getattr(dtype, "name", None)
     return name if isinstance(name, str) else otherwise
 

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-from typing import final
+from typing import Any, final
 
 from typing_extensions import TypeAlias
 
@@ -7,8 +7,8 @@ _Place: TypeAlias = tuple[int, int]
 _Stream: TypeAlias = tuple[int, _Place] | None
 _Options: TypeAlias = tuple[int, int, int, bytes | None, _Stream, _Stream]
 _RequestInfo: TypeAlias = tuple[int, str, int, int, int, int, str]
-_Closing: TypeAlias = tuple[int, int, int, bytes | None, _Stream, _Stream, tuple[Handle, ...]]
-_Report: TypeAlias = tuple[_RequestInfo, tuple[Handle, ...] | None]
+_Tallied: TypeAlias = tuple[int, int, int, bytes | None, _Stream, _Stream, object]
+_Report: TypeAlias = tuple[_RequestInfo, Any]
 _Sizes: TypeAlias = tuple[int, ...]
 
 VERSION: str
@@ -63,7 +63,9 @@ def listen(node: Handle, address: str | None, /) -> None: ...
 def address(node: Handle, /) -> str: ...
 def counters(node: Handle, transport: int, path: int, /) -> tuple[int, int, int, int, int]: ...
 def event_fd(node: Handle, /) -> int: ...
-def next_event(node: Handle, /) -> tuple[int, Handle, int, str, bytes, _Report] | None: ...
+def next_event(
+    node: Handle, drops_done: bool, /
+) -> tuple[int, Handle, int, str, bytes, _Report] | None: ...
 def rank_info() -> tuple[str, int, int, int]: ...
 def join(
     node: Handle,
@@ -91,10 +93,10 @@ def post_segments(
     put: bool, region: Handle, remote: Handle, segments: bytes, options: _Options, /
 ) -> Handle: ...
 def post_prepared(
-    put: bool, plan: Handle, options: _Options | _Closing, /, *pages: bytes
+    put: bool, plan: Handle, options: _Options | _Tallied, /, *pages: bytes
 ) -> Handle: ...
 def post_lists(
-    put: bool, lists: tuple[Handle, ...], options: _Options, posted: list[Handle], /
+    put: bool, lists: tuple[Handle, ...], options: _Tallied, posted: list[Handle], /
 ) -> None: ...
 def notify(peer: Handle, data: bytes, options: _Options, /) -> Handle: ...
 def prepare_list(region: Handle, remote: Handle, segments: bytes, /) -> Handle: ...

@@ -218,11 +218,11 @@ class Node(Closing):
         return _native.event_fd(self._handle)
 
     def _take(self, wanted: type[E]) -> E | None:
-        while fields := _native.next_event(self._handle):
+        while fields := _native.next_event(self._handle, not issubclass(Done, wanted)):
             kind, handle, number, cause, data, report = fields
             event: Event
-            if kind == _native.EVENT_DONE:
-                event = Done(describe_report(self, *report))
+            if kind == _native.EVENT_DONE and (info := describe_report(*report)):
+                event = Done(info)
             elif kind == _native.EVENT_NOTIFICATION:
                 event = Notification(self._peer(handle), data)
             elif kind == _native.EVENT_CONNECTED:

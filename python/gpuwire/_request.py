@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import itertools
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypedDict
@@ -180,27 +181,29 @@ class Group(Request):
         for part in reversed(self._parts):
             _native.cancel(part)
 
-    def _infos(self) -> list[RequestInfo]:
-        return [describe_request(_native.request_info(part)) for part in self._parts]
-
     @property
     def info(self) -> RequestInfo:
         done = self.done()
-        return _combine(self._infos(), done)
+        parts = [describe_request(_native.request_info(part)) for part in self._parts]
+        return _combine(parts, done)
 
 
-def describe_report(
-    node: Node, fields: NativeInfo, parts: Sequence[_native.Handle] | None
-) -> RequestInfo:
-    """A set's event is that of its closing fence, which knows nothing of the tensors."""
-    last = describe_request(fields)
-    if not parts:
-        return last
-    group = Group(node, parts)
-    # A fence that is cancelled or late ends before the others' device copies have drained.
-    with contextlib.suppress(Error):
-        group.wait()
-    return _combine([*group._infos(), last], done=True)
+class Tally:
+    """Makes one event of a group's. Every part reports, since any may be the last to end."""
+
+    def __init__(self, parts: int) -> None:
+        self._infos: list[RequestInfo] = []
+        self._left = itertools.count(parts - 1, -1)  # several threads may read events
+
+    def add(self, info: RequestInfo) -> RequestInfo | None:
+        self._infos.append(info)
+        return None if next(self._left) else _combine(self._infos, done=True)
+
+
+def describe_report(fields: NativeInfo, tally: Tally | None) -> RequestInfo | None:
+    """None while other parts have yet to report."""
+    info = describe_request(fields)
+    return tally.add(info) if tally else info
 
 
 def wait_any(requests: Iterable[Request], timeout: float | None = None) -> Request:

@@ -19,7 +19,7 @@ from ._manifest import Entries, TensorSpec
 from ._memory import Memory, contiguous_memory
 from ._region import Access, Region, common_order, register
 from ._remote import Remote, SegmentList
-from ._request import Group, Request, TransferOptions, transfer_options, wait_any
+from ._request import Group, Request, Tally, TransferOptions, transfer_options, wait_any
 from ._streams import CURRENT, Order
 
 if TYPE_CHECKING:
@@ -207,18 +207,21 @@ class TensorList(Closing):
             "fence": whole.pop("fence", False),
             "verify": whole.pop("verify", False),
             "timeout": whole.get("timeout"),
+            "report": whole.get("report", False),
+            "tag": whole.get("tag", 0),
         }
         whole.update({"after": None, "fence": True})
         last = transfer_options(self._order, **whole)
         flags, _, tag, notification, _, before = last
         _check_last(tag, notification)
         parts: list[_native.Handle] = []
+        tally = Tally(len(self._lists) + 1) if flags & _native.REPORT else None
         try:
             for order, lists in self._by_order.items():
-                _native.post_lists(put, tuple(lists), transfer_options(order, **each), parts)
+                options = transfer_options(order, **each)
+                _native.post_lists(put, tuple(lists), (*options, tally), parts)
             if flags & _native.REPORT or tag or notification is not None or before or not parts:
-                closing = (*last, tuple(parts))
-                parts.append(_native.post_prepared(False, self._nothing._handle, closing))
+                parts.append(_native.post_prepared(False, self._nothing._handle, (*last, tally)))
         except BaseException:
             if parts:
                 posted = Group(self._node, parts)

@@ -314,7 +314,7 @@ static void deallocate(PyObject *object)
     if (handle->kind == PEER)
         Py_XDECREF(handle->as_peer.lost);
     if (handle->kind == REQUEST)
-        Py_XDECREF(handle->as_request.parts);
+        Py_XDECREF(handle->as_request.tally);
     if (handle->node != handle)
         Py_XDECREF((PyObject *)handle->node);
     PyObject_Free(object);

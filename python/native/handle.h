@@ -30,7 +30,7 @@ struct handle {
     union {
         struct {
             struct handles children[NODE];
-            struct handles running; /* requests, each with a reference */
+            struct handles running; /* requests that have no event, each with a reference */
             int joining;
             int fencing;
             int peers_closing;
@@ -46,8 +46,9 @@ struct handle {
             TAILQ_ENTRY(handle) link;
             uint64_t fences; /* of its peer, when it was posted */
             uint64_t tag;    /* the program's; the library has the handle's address */
-            PyObject *parts; /* of the set that it closes, until its event is read */
+            PyObject *tally; /* what the reports of its set are gathered in, or NULL */
             bool fenced;
+            bool reports; /* then it is held until its event is read */
             bool running;
             bool seen;
             bool cancelled;
@@ -108,7 +109,8 @@ void request_track(struct handle *request);
 void request_untrack(struct handle *request);
 void requests_reap(struct handle *node, bool all);
 
-/* For the request of a GW_EVENT_DONE: its description, and the parts of its set or None. */
-PyObject *request_reported(const struct gw_request_info *info);
+/* For a GW_EVENT_DONE, which the program may never see. Gives a description, and a tally or None.
+ */
+PyObject *request_reported(const struct gw_request_info *info, bool dropped);
 
 #endif

@@ -88,11 +88,12 @@ static struct handle *peer_of(const struct gw_event *event, struct handle *spare
 }
 
 /* False for an event that is not for the program. */
-static bool describe_event(const struct gw_event *event, struct handle *spare, PyObject **result)
+static bool describe_event(const struct gw_event *event, struct handle *spare, bool drops_done,
+                           PyObject **result)
 {
     if (event->type == GW_EVENT_DONE) {
         *result = Py_BuildValue("iOisyN", event->type, Py_None, 0, "", "",
-                                request_reported(event->request));
+                                request_reported(event->request, drops_done));
         return true;
     }
     if (!event->peer)
@@ -116,8 +117,9 @@ DEFINE(next_event)
     struct handle *node;
     const struct gw_event *event;
     PyObject *result = NULL;
+    int drops_done;
 
-    if (!PyArg_ParseTuple(arguments, "O&", as_node, &node) || !handle_usable(node))
+    if (!PyArg_ParseTuple(arguments, "O&p", as_node, &node, &drops_done) || !handle_usable(node))
         return NULL;
     requests_reap(node, false);
     for (bool found = false; !found;) {
@@ -127,7 +129,7 @@ DEFINE(next_event)
         int status =
             node->as_node.peers_closing ? -EAGAIN : gw_next_event(node->pointer, 0, &event);
         if (status == 0) {
-            found = describe_event(event, spare, &result);
+            found = describe_event(event, spare, drops_done, &result);
             gw_event_free(event);
         }
         Py_DECREF((PyObject *)spare);

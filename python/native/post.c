@@ -6,7 +6,8 @@ struct options {
     struct gw_transfer_options wanted;
     struct optional_stream after;
     struct optional_stream before;
-    PyObject *parts; /* of the set that this request closes, or NULL */
+    uint64_t tag;
+    PyObject *tally;
 };
 
 struct array {
@@ -21,10 +22,10 @@ static int as_options(PyObject *object, void *options)
     Py_ssize_t length;
 
     *wanted = (struct gw_transfer_options){.size = sizeof *wanted};
-    found->parts = NULL;
+    found->tally = NULL;
     if (!PyArg_ParseTuple(object, "IiO&z#O&O&|O", &wanted->flags, &wanted->timeout_ms, as_u64,
-                          &wanted->tag, &wanted->notification, &length, as_stream, &found->after,
-                          as_stream, &found->before, &found->parts))
+                          &found->tag, &wanted->notification, &length, as_stream, &found->after,
+                          as_stream, &found->before, &found->tally))
         return 0;
     wanted->notification_length = (size_t)length;
     wanted->after = found->after.given;
@@ -54,12 +55,27 @@ static struct handle *request_new(struct handle *const *handles, size_t count,
     PyObject *keep = handles[0]->kind == REGION ? (PyObject *)handles[0] : handles[0]->keep;
     struct handle *request = handle_new(REQUEST, handles[count - 1], keep);
 
-    if (request) {
-        request->as_request.tag = options->wanted.tag;
-        request->as_request.fenced = options->wanted.flags & GW_FENCE;
-        request->as_request.seen = options->wanted.flags & GW_REPORT;
-    }
+    if (!request)
+        return NULL;
+    request->as_request.tag = options->tag;
+    request->as_request.fenced = options->wanted.flags & GW_FENCE;
+    request->as_request.reports = options->wanted.flags & GW_REPORT;
+    request->as_request.tally = options->tally;
+    Py_XINCREF(options->tally);
+    /* Another thread may read its event before the post returns. */
+    if (request->as_request.reports)
+        handle_hold(request);
+    request->peer->as_peer.fences += request->as_request.fenced;
+    request->as_request.fences = request->peer->as_peer.fences;
     return request;
+}
+
+/* The tag leads from an event back to its request. */
+static const struct gw_transfer_options *options_for(const struct handle *request,
+                                                     struct options *options)
+{
+    options->wanted.tag = (uintptr_t)request;
+    return &options->wanted;
 }
 
 static bool node_takes_posts(struct handle *node)
@@ -91,26 +107,21 @@ static void posting_end(struct call *call, const struct handle *request)
 
 static PyObject *request_posted(struct handle *request)
 {
-    request->peer->as_peer.fences += request->as_request.fenced;
-    request->as_request.fences = request->peer->as_peer.fences;
-    request_track(request);
+    /* Another thread's fence may have gone first. */
+    if (!request->as_request.fenced)
+        request->as_request.fences = request->peer->as_peer.fences;
+    if (!request->as_request.reports)
+        request_track(request);
     return handle_made(request, 0);
 }
 
 static struct handle *post_begin(struct call *call, struct handle *const *handles, size_t count,
-                                 struct options *options)
+                                 const struct options *options)
 {
     struct handle *request =
         node_takes_posts(handles[0]->node) ? request_new(handles, count, options) : NULL;
     if (!request)
         return NULL;
-    /* Its event leads back to it, and another thread may read that before the post returns. */
-    if (options->wanted.flags & GW_REPORT) {
-        options->wanted.tag = (uintptr_t)request;
-        request->as_request.parts = options->parts;
-        Py_XINCREF(options->parts);
-        handle_hold(request);
-    }
     if (posting_begin(call, handles, count, request))
         return request;
     handle_let_go(request);
@@ -141,9 +152,10 @@ DEFINE(post_segments)
     struct handle *request = post_begin(&call, pair, 2, &options);
     if (!request)
         return NULL;
-    int status = (put ? gw_put : gw_get)(pair[0]->pointer, pair[1]->pointer, segments.at,
-                                         (size_t)segments.size / sizeof(struct gw_segment),
-                                         &options.wanted, (gw_request **)&request->pointer);
+    int status =
+        (put ? gw_put : gw_get)(pair[0]->pointer, pair[1]->pointer, segments.at,
+                                (size_t)segments.size / sizeof(struct gw_segment),
+                                options_for(request, &options), (gw_request **)&request->pointer);
     return post_end(&call, request, status);
 }
 
@@ -168,17 +180,18 @@ DEFINE(post_prepared)
     if (!request)
         return NULL;
     gw_request **made = (gw_request **)&request->pointer;
-    int status = plan->kind == LIST
-                     ? (put ? gw_put_list : gw_get_list)(plan->pointer, &options.wanted, made)
-                     : (put ? gw_put_pages : gw_get_pages)(plan->pointer, local.at, remote.at,
-                                                           (size_t)local.size / sizeof(uint32_t),
-                                                           &options.wanted, made);
+    int status =
+        plan->kind == LIST
+            ? (put ? gw_put_list : gw_get_list)(plan->pointer, options_for(request, &options), made)
+            : (put ? gw_put_pages : gw_get_pages)(plan->pointer, local.at, remote.at,
+                                                  (size_t)local.size / sizeof(uint32_t),
+                                                  options_for(request, &options), made);
     return post_end(&call, request, status);
 }
 
 /* Appends the requests to `posted`, and stops at the first that is refused. */
 static PyObject *post_lists(bool put, struct handle **lists, struct handle **requests, size_t count,
-                            const struct options *options, PyObject *posted)
+                            struct options *options, PyObject *posted)
 {
     struct call call;
     size_t made = 0;
@@ -189,7 +202,8 @@ static PyObject *post_lists(bool put, struct handle **lists, struct handle **req
         made++;
     if (made == count && posting_begin(&call, lists, count, requests[0])) {
         while (taken < count && status == 0) {
-            status = (put ? gw_put_list : gw_get_list)(lists[taken]->pointer, &options->wanted,
+            status = (put ? gw_put_list : gw_get_list)(lists[taken]->pointer,
+                                                       options_for(requests[taken], options),
                                                        (gw_request **)&requests[taken]->pointer);
             taken += status == 0;
         }
@@ -199,6 +213,8 @@ static PyObject *post_lists(bool put, struct handle **lists, struct handle **req
     for (size_t i = 0; i < taken; i++)
         listed &= PyList_Append(posted, request_posted(requests[i])) == 0;
     PyObject *result = listed && (taken == count || status) ? outcome(status) : NULL;
+    for (size_t i = taken; i < made; i++)
+        handle_let_go(requests[i]);
     for (size_t i = 0; i < made; i++)
         Py_DECREF((PyObject *)requests[i]);
     return result;
@@ -216,8 +232,8 @@ DEFINE(post_lists)
                           &PyList_Type, &posted))
         return NULL;
     Py_ssize_t count = PyTuple_Size(lists);
-    if (count == 0 || options.wanted.flags & GW_REPORT)
-        return fail(-EINVAL, "one list or more is needed, and no report");
+    if (count == 0)
+        return fail(-EINVAL, "there is no list to post");
     struct handle **handles = PyMem_Malloc(2 * (size_t)count * sizeof(void *));
     if (!handles)
         return PyErr_NoMemory();
@@ -245,8 +261,8 @@ DEFINE(notify)
     struct handle *request = post_begin(&call, &peer, 1, &options);
     if (!request)
         return NULL;
-    int status = gw_notify(peer->pointer, bytes.at, (size_t)bytes.size, &options.wanted,
-                           (gw_request **)&request->pointer);
+    int status = gw_notify(peer->pointer, bytes.at, (size_t)bytes.size,
+                           options_for(request, &options), (gw_request **)&request->pointer);
     return post_end(&call, request, status);
 }
 

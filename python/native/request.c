@@ -31,23 +31,37 @@ static bool has_ended(const struct handle *request)
     return gw_wait_any(&pointer, 1, 0, &index) == 0;
 }
 
-static void reap(struct handle *request)
+/* Keeps a failure that the program has not seen for the next fence, and logs it. */
+static void note_lost(const struct handle *request, int status, const char *sentence)
 {
     struct handle *peer = request->peer;
-    PyObject *cause = NULL;
+    PyObject *cause = PyBytes_FromString(sentence);
 
-    if (!request->as_request.seen && gw_wait(request->pointer, 0))
-        cause = PyBytes_FromString(gw_last_error());
-    if (cause && (!peer->as_peer.lost || request->as_request.fences >= peer->as_peer.lost_fences)) {
-        Py_XDECREF(peer->as_peer.lost);
-        Py_INCREF(cause);
-        peer->as_peer.lost = cause;
+    if (!cause)
+        return;
+    if (!peer->as_peer.lost || request->as_request.fences >= peer->as_peer.lost_fences) {
+        /* A fence that was doomed says less than the failure that is kept already. */
+        if (!peer->as_peer.lost || peer->as_peer.lost_fences < peer->as_peer.told ||
+            status != -ECANCELED) {
+            Py_XDECREF(peer->as_peer.lost);
+            Py_INCREF(cause);
+            peer->as_peer.lost = cause;
+        }
         peer->as_peer.lost_fences = request->as_request.fences;
     }
+    report_lost(PyBytes_AsString(cause));
+    Py_DECREF(cause);
+}
+
+/* The log runs Python code, which must not find the request among the running. */
+static void reap(struct handle *request)
+{
+    Py_INCREF((PyObject *)request);
     request_untrack(request);
-    if (cause)
-        report_lost(PyBytes_AsString(cause));
-    Py_XDECREF(cause);
+    int status = request->as_request.seen ? 0 : gw_wait(request->pointer, 0);
+    if (status)
+        note_lost(request, status, gw_last_error());
+    Py_DECREF((PyObject *)request);
 }
 
 /* A fence that was cancelled, or met its deadline, has said nothing of the requests before it. */
@@ -83,6 +97,7 @@ void requests_reap(struct handle *node, bool all)
 /* Gives whether all must now be reaped, lest those which doomed this fence doom the next too. */
 static bool conclude(struct handle *request, int status)
 {
+    request->as_request.seen = true;
     note_result(request, status);
     request_untrack(request);
     Py_CLEAR(request->keep);
@@ -233,18 +248,18 @@ static PyObject *describe(const struct handle *request, const struct gw_request_
                          info->bytes, info->transport, info->path, text(info->reason));
 }
 
-PyObject *request_reported(const struct gw_request_info *info)
+PyObject *request_reported(const struct gw_request_info *info, bool dropped)
 {
     struct handle *request = (struct handle *)(uintptr_t)info->tag;
-    PyObject *parts = request->as_request.parts;
+    PyObject *tally = request->as_request.tally;
 
     Py_INCREF((PyObject *)request);
     handle_let_go(request);
-    request->as_request.parts = NULL;
-    if (conclude(request, info->status))
+    if (dropped && info->status && !request->as_request.seen)
+        note_lost(request, info->status, info->error);
+    else if (conclude(request, info->status))
         requests_reap(request->node, true);
-    PyObject *report = Py_BuildValue("NO", describe(request, info), parts ? parts : Py_None);
-    Py_XDECREF(parts);
+    PyObject *report = Py_BuildValue("NO", describe(request, info), tally ? tally : Py_None);
     Py_DECREF((PyObject *)request);
     return report;
 }

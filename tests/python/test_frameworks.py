@@ -27,8 +27,11 @@ class NumPy(framework_cases.ArrayCases):
         remote, near = self.peer.lookup_tensors("set"), numpy.zeros(1, fields).view(numpy.recarray)
         remote.get({"x": near}).wait()
         self.assertEqual(near.tolist(), [(1.5, 7)])
+        noted = [fields[0], ("action", numpy.dtype("i4", metadata={"note": object()}))]
+        remote.get({"x": numpy.zeros(1, noted)}).wait()
+        nested = [("reward", [("half", "f2", (2,))]), fields[1]]
         moved = {"names": ["reward", "action"], "formats": ["f4", "i4"], "offsets": [4, 0]}
-        for dtype in (fields[::-1], [("reward", ">f4"), fields[1]], moved, "V8"):
+        for dtype in (fields[::-1], [("reward", ">f4"), fields[1]], moved, nested, "V8"):
             other = {"x": numpy.zeros(1, dtype)}
             self.assertRaisesRegex(ValueError, "reward.* at the peer", remote.get, other)
 

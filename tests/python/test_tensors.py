@@ -4,6 +4,7 @@
 import array
 import json
 import pickle
+import select
 import sys
 import threading
 
@@ -151,6 +152,28 @@ class Tensors(Case):
         self.assertIsNone(self.node.next_event(LIMIT_S).info.error)
         self.assertEqual(near, {"a": b"new", "b": b"NEW"})
         near["a"].clear()
+
+    def test_a_failure_whose_event_is_dropped_fails_the_next_fence(self):
+        remote = self.stalled()
+        for post, near in ((self.set.get, {"a": bytearray(8)}), (remote.get, bytearray(4096))):
+            post(near, report=True, timeout=0)
+            wait_for(lambda: select.select([self.node], [], [], 0)[0])
+            with self.assertLogs("gpuwire", "WARNING") as log:
+                self.assertRaises(gpuwire.PendingError, self.node.next_notification, 0.2)
+            self.assertIn("deadline passed", log.output[0])
+            with self.assertRaisesRegex(gpuwire.CancelledError, "fence failed: the deadline"):
+                self.peer.notify(fence=True, timeout=1).wait()
+        self.resume()
+        self.peer.notify(fence=True).wait()
+
+    def test_the_event_comes_only_once_every_part_has_ended(self):
+        self.stalled()
+        request = self.set.get({"a": bytearray(8), "b": bytearray(8)}, report=True, tag=3)
+        gpuwire._native.cancel(request._parts[-1])  # as if the others had copies still to drain
+        self.assertRaises(gpuwire.PendingError, self.node.next_event, 0.05)
+        self.resume()
+        info = self.node.next_event(LIMIT_S).info
+        self.assertEqual((info.tag, info.nbytes, request.done()), (3, 16, True))
 
     def test_a_full_queue_cancels_the_tensors_that_were_posted(self):
         self.stalled(max_requests=2)
