@@ -6,7 +6,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import itertools
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypedDict
 
@@ -156,12 +156,12 @@ def _combine(parts: list[RequestInfo], done: bool) -> RequestInfo:
 class Group(Request):
     """Several as one. It ends when all have, with the first failure.
 
-    Each call into the library takes all the parts, so that the GIL is not given up for each.
+    It waits for all the parts in one call, so that the GIL is not given up for each.
     """
 
     __slots__ = ("_parts", "_running")
 
-    def __init__(self, node: Node, parts: Sequence[_native.Handle]) -> None:
+    def __init__(self, node: Node, parts: list[_native.Handle]) -> None:
         super().__init__(node, parts[0])
         self._parts = self._running = tuple(parts)
 

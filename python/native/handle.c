@@ -42,6 +42,14 @@ CONVERTER(as_list, LIST)
 CONVERTER(as_request, REQUEST)
 CONVERTER(as_job, JOB)
 
+bool as_each(PyObject *tuple, int (*convert)(PyObject *, void *), struct handle **handles)
+{
+    for (Py_ssize_t i = 0, count = PyTuple_Size(tuple); i < count; i++)
+        if (!convert(PyTuple_GetItem(tuple, i), &handles[i]))
+            return false;
+    return true;
+}
+
 struct handle *handle_new(enum kind kind, struct handle *origin, PyObject *keep)
 {
     struct handle *handle = (struct handle *)PyType_GenericAlloc(handle_type, 0);

@@ -80,6 +80,9 @@ int as_request(PyObject *object, void *handle);
 int as_job(PyObject *object, void *handle);
 int as_any(PyObject *object, void *handle);
 
+/* Fills `handles` from a tuple, by one of those. */
+bool as_each(PyObject *tuple, int (*convert)(PyObject *, void *), struct handle **handles);
+
 /* Made before the call that fills its pointer. The node and the peer are those of `origin`. */
 struct handle *handle_new(enum kind kind, struct handle *origin, PyObject *keep);
 
@@ -109,8 +112,7 @@ void request_track(struct handle *request);
 void request_untrack(struct handle *request);
 void requests_reap(struct handle *node, bool all);
 
-/* For a GW_EVENT_DONE, which the program may never see. Gives a description, and a tally or None.
- */
+/* For a GW_EVENT_DONE, `dropped` if the program will not see it: its fields, and tally or None. */
 PyObject *request_reported(const struct gw_request_info *info, bool dropped);
 
 #endif

@@ -237,13 +237,9 @@ DEFINE(post_lists)
     struct handle **handles = PyMem_Malloc(2 * (size_t)count * sizeof(void *));
     if (!handles)
         return PyErr_NoMemory();
-    Py_ssize_t read = 0;
-    while (read < count && as_list(PyTuple_GetItem(lists, read), &handles[read]))
-        read++;
-    PyObject *result =
-        read < count || !node_takes_posts(handles[0]->node)
-            ? NULL
-            : post_lists(put, handles, handles + count, (size_t)count, &options, posted);
+    PyObject *result = NULL;
+    if (as_each(lists, as_list, handles) && node_takes_posts(handles[0]->node))
+        result = post_lists(put, handles, handles + count, (size_t)count, &options, posted);
     PyMem_Free(handles);
     return result;
 }

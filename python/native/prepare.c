@@ -58,13 +58,10 @@ DEFINE(prepare_layout)
     struct handle **handles = PyMem_Malloc(4 * (size_t)pairs * sizeof(void *));
     if (!handles)
         return PyErr_NoMemory();
-    Py_ssize_t read = 0;
-    while (read < pairs && as_region(PyTuple_GetItem(regions, read), &handles[read]) &&
-           as_remote(PyTuple_GetItem(remotes, read), &handles[pairs + read]))
-        read++;
-    PyObject *layout = read < pairs ? NULL
-                                    : prepare_layout(handles, (void **)handles + 2 * pairs,
-                                                     (size_t)pairs, regions, page_size);
+    PyObject *layout = NULL;
+    if (as_each(regions, as_region, handles) && as_each(remotes, as_remote, handles + pairs))
+        layout = prepare_layout(handles, (void **)handles + 2 * pairs, (size_t)pairs, regions,
+                                page_size);
     PyMem_Free(handles);
     return layout;
 }

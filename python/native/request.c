@@ -220,12 +220,9 @@ DEFINE(wait_any)
     struct handle **handles = PyMem_Malloc(2 * (size_t)count * sizeof(void *));
     if (!handles)
         return PyErr_NoMemory();
-    Py_ssize_t read = 0;
-    while (read < count && as_request(PyTuple_GetItem(requests, read), &handles[read]))
-        read++;
-    PyObject *indices =
-        read < count ? NULL
-                     : wait_any(handles, (gw_request **)handles + count, (size_t)count, timeout_ms);
+    PyObject *indices = NULL;
+    if (as_each(requests, as_request, handles))
+        indices = wait_any(handles, (gw_request **)handles + count, (size_t)count, timeout_ms);
     PyMem_Free(handles);
     return indices;
 }
