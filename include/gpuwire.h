@@ -29,7 +29,7 @@ extern "C" {
 
 #define GW_VERSION "0.1.0"
 #define GW_DEFAULT_PORT 20886
-#define GW_FOREVER (-1) /* as any timeout_ms */
+#define GW_FOREVER (-1) /* as any timeout_ms; other negative values give -EINVAL */
 
 /* Past these a call gives -E2BIG. */
 #define GW_MAX_NAME 255            /* bytes in a region's name */
@@ -39,6 +39,8 @@ extern "C" {
 #define GW_MAX_LANES 32            /* stream sockets to one peer */
 #define GW_MAX_PEERS 4096          /* connections of one node */
 #define GW_MAX_RDMA_PORTS 16       /* that one node uses */
+#define GW_MAX_GUARDS 4            /* of one region */
+#define GW_MAX_AFTER 256           /* streams that one request follows */
 
 typedef struct gw_node gw_node;       /* an endpoint; owns every handle below */
 typedef struct gw_region gw_region;   /* registered memory of this node */
@@ -144,10 +146,12 @@ enum gw_node_flags {
     GW_NO_KERNEL = 1, /* launch no GPU kernel: a copy call a segment. So does GPUWIRE_KERNEL=off */
     GW_NO_LOCAL = 2,  /* treat a peer on this host like any other */
     /*
-     * Every payload to or from this node travels under TLS 1.3, whichever side connected. Only TCP
-     * can do that, so a peer that names another transport is refused.
+     * Every payload to or from this node is encrypted, whichever side connected. Only TCP can do
+     * that, so the other transports are not used, and a peer that names one is refused.
      */
     GW_ENCRYPT = 4,
+    /* TCP payloads go unencrypted, if the peer asks for that too. So does GPUWIRE_PLAINTEXT=1. */
+    GW_PLAINTEXT = 8,
 };
 
 struct gw_options {
@@ -166,7 +170,10 @@ struct gw_options {
     enum gw_transport transport;
     /* Stream sockets a peer, and threads that drive them. Default: half the CPUs, from 2 to 8. */
     int lanes;
-    /* The deadline of requests and connects that give none. Default: 60 s. */
+    /*
+     * How long a request that has no timeout of its own may go without progress, and the deadline
+     * of a connect that has none. Default: 60 s.
+     */
     int timeout_ms;
     /* Most requests running, or ended with their event unread. Default: 16384. */
     int max_requests;
@@ -220,10 +227,19 @@ enum gw_region_flags {
     GW_REGION_READ_ONLY = 1, /* never written; read-only host pages are found out unasked */
 };
 
+/* A word of host memory, such as a tensor's data pointer. It must outlive the region. */
+struct gw_guard {
+    const uint64_t *word;
+    uint64_t value;
+};
+
 struct gw_region_options {
     size_t size;
     struct gw_device device; /* where the memory must be. Default: find out */
     uint64_t flags;
+    /* The region goes stale once any of these words no longer holds its value. */
+    const struct gw_guard *guards;
+    size_t guard_count;
 };
 
 struct gw_region_info {
@@ -233,7 +249,11 @@ struct gw_region_info {
     uint64_t access; /* what peers may do: GW_READ, GW_WRITE, both or neither */
 };
 
-/* Registers any host or device memory. It must stay allocated until it is deregistered. */
+/*
+ * Registers any host or device memory. It must stay allocated until it is deregistered. If device
+ * memory is freed or remapped all the same, the region goes stale: transfers and lookups give
+ * -ESTALE, and its name may be exposed again.
+ */
 GW_API int gw_register(gw_node *node, void *memory, uint64_t length,
                        const struct gw_region_options *options, gw_region **region);
 GW_API int gw_region_info(gw_region *region, struct gw_region_info *info);
@@ -274,7 +294,7 @@ struct gw_peer_info {
     int status;                  /* 0 while connected, -EINPROGRESS before, the cause after */
     enum gw_transport transport; /* the best that the connection has */
     int lanes;
-    int encrypted; /* 1 if payloads travel under TLS */
+    int encrypted; /* 1 if every payload is encrypted */
 };
 
 /* Connects to HOST:PORT, [IPV6]:PORT or HOST. A wrong key gives -EACCES. */
@@ -300,14 +320,16 @@ GW_API int gw_rail_info(gw_peer *peer, int index, struct gw_rail_info *info);
 
 /*
  * Cuts the peer off and fails its requests. On success no byte moves through this connection any
- * more, so the ranges that it used can be reused. A stopped peer on this host that has mapped our
- * memory cannot be made to let go: that gives -EBUSY, so call again. The handle stays valid.
+ * more, so the ranges that it used, on both sides, can be reused. A stopped peer on this host that
+ * has mapped our memory cannot be made to let go: that gives -EBUSY, so call again. The handle
+ * stays valid.
  */
 GW_API int gw_disconnect(gw_peer *peer, int timeout_ms);
 
 /*
- * Disconnects without waiting for the peer, drops its unread events other than GW_EVENT_DONE, and
- * frees the handle. Call it for each peer that gw_connect or GW_EVENT_CONNECTED gave you.
+ * Disconnects, drops the peer's unread events other than GW_EVENT_DONE, and frees the handle. It
+ * waits for the requests to end, but not for the peer. Call it for each peer that gw_connect or
+ * GW_EVENT_CONNECTED gave you.
  */
 GW_API void gw_peer_free(gw_peer *peer);
 
@@ -346,7 +368,7 @@ enum gw_transfer_flags {
 struct gw_transfer_options {
     size_t size;
     unsigned flags;
-    int timeout_ms; /* the deadline, counted from the post */
+    int timeout_ms; /* a deadline, counted from the post. Default: see gw_options */
     uint64_t tag;   /* yours; comes back in gw_request_info */
     /* If not NULL, the peer gets these bytes as an event once all of this request's have moved. */
     const void *notification;
@@ -359,6 +381,7 @@ struct gw_transfer_options {
      * defaults; fewer on some runtimes); one more gives -EAGAIN.
      */
     const struct gw_stream *before;
+    size_t after_count; /* how many streams `after` points to. Default: 1 */
 };
 
 /*
@@ -366,8 +389,9 @@ struct gw_transfer_options {
  * unordered unless fenced. With a NULL `request` the end is reported as GW_EVENT_DONE.
  *
  * Success means that the bytes are in the destination's memory. After any end, gpuwire no longer
- * touches the request's local memory. A failure leaves the request's own destination ranges
- * undefined, and a failed put never lands on top of a put that this node posts later.
+ * touches the request's local memory. After a failure, each destination byte is the old one or the
+ * source's. A failed put ends only once it has stopped: none of its bytes land on anything written
+ * later, by this node, by another peer, or by the owner after it has heard from this node.
  */
 GW_API int gw_put(gw_region *local, gw_remote *remote, const struct gw_segment *segments,
                   size_t count, const struct gw_transfer_options *options, gw_request **request);
@@ -418,9 +442,10 @@ struct gw_request_info {
 };
 
 /*
- * Gives the request's result: 0, or -ETIMEDOUT at its deadline, -ECANCELED, -ESTALE for a
- * deregistered region, -ECONNRESET for a lost peer, -EIO for a device or link fault. While it still
- * runs after timeout_ms (0 just looks), it gives -EINPROGRESS.
+ * Gives the request's result: 0, or -ETIMEDOUT, -ECANCELED, -ESTALE for a region that is
+ * deregistered or stale, -ECONNRESET for a lost peer, -EIO for a device or link fault. A get whose
+ * bytes all arrived, and whose notification was not confirmed, gives -ENOMSG. While the request
+ * still runs after timeout_ms (0 just looks), it gives -EINPROGRESS.
  */
 GW_API int gw_wait(gw_request *request, int timeout_ms);
 
@@ -436,7 +461,10 @@ GW_API void gw_cancel(gw_request *request);
 /* The strings are valid until the request is freed. */
 GW_API int gw_request_info(gw_request *request, struct gw_request_info *info);
 
-/* A request that still runs goes on, and its end is reported as GW_EVENT_DONE. */
+/*
+ * A request that still runs goes on. Its end, like a failure that you have not seen, is reported as
+ * GW_EVENT_DONE.
+ */
 GW_API void gw_request_free(gw_request *request);
 
 /* Totals since gw_open, of this node's own requests and rails. They only grow. */

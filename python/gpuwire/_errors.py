@@ -41,7 +41,7 @@ class PendingError(Error, TimeoutError):
 
 
 class DeadlineError(Error, TimeoutError):
-    """The operation failed at its deadline."""
+    """The operation met its deadline, or made no progress for the node's timeout."""
 
 
 class CancelledError(Error):
@@ -49,11 +49,17 @@ class CancelledError(Error):
 
 
 class StaleError(Error):
-    """The region has been closed."""
+    """The region has been closed, or its memory was freed or moved."""
 
 
 class PeerError(Error, ConnectionError):
     """The peer cannot be reached, or has gone."""
+
+    peer: object = None  # the Peer, when next_notification raises it
+
+
+class NotificationError(Error):
+    """Every byte of a get has arrived, but the peer did not confirm its notification."""
 
 
 class VerifyError(Error):
@@ -75,6 +81,7 @@ _CLASSES: dict[int, type[Error]] = {
         (PeerError, (errno.ECONNRESET, errno.ECONNREFUSED, errno.ENOTCONN, errno.EPIPE)),
         (PeerError, (errno.EHOSTUNREACH, errno.ENETUNREACH, errno.EPROTO)),
         (VerifyError, (errno.EBADMSG,)),
+        (NotificationError, (errno.ENOMSG,)),
     )
     for number in numbers
 }

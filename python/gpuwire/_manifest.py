@@ -6,10 +6,11 @@ from __future__ import annotations
 import errno
 import json
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ._errors import ArgumentError, Error, make_error
 
-FORMAT = "gpuwire tensors 1"
+FORMAT = "gpuwire tensors 2"
 MOST_BYTES = 16 << 20
 
 
@@ -20,13 +21,19 @@ class TensorSpec:
     nbytes: int
 
 
-Entries = dict[str, tuple[TensorSpec, str]]  # with the region's name; "" for an empty tensor
+class Entry(NamedTuple):
+    spec: TensorSpec
+    region: str  # "" for an empty tensor
+    position: int  # tensors whose memory overlaps at the owner overlap alike in these positions
+
+
+Entries = dict[str, Entry]
 
 
 def encode(entries: Entries) -> bytes:
     tensors = {
-        name: {"shape": spec.shape, "dtype": spec.dtype, "nbytes": spec.nbytes, "region": region}
-        for name, (spec, region) in entries.items()
+        name: {**vars(spec), "region": region, "at": position}
+        for name, (spec, region, position) in entries.items()
     }
     data = json.dumps({"format": FORMAT, "tensors": tensors}).encode()
     if len(data) > MOST_BYTES:
@@ -46,16 +53,17 @@ def decode(name: str, data: bytearray) -> Entries:
             raise ValueError
         for key, fields in manifest["tensors"].items():
             spec = TensorSpec(tuple(fields["shape"]), fields["dtype"], fields["nbytes"])
-            region = fields["region"]
+            region, position = fields["region"], fields["at"]
+            sizes = (*spec.shape, spec.nbytes, position)
             if (
-                not all(type(size) is int and size >= 0 for size in (*spec.shape, spec.nbytes))
+                not all(type(size) is int and size >= 0 for size in sizes)
                 or not all(
                     type(text) is str and text.isprintable() for text in (spec.dtype, region)
                 )
                 or bool(region) != bool(spec.nbytes)
             ):
                 raise ValueError
-            entries[key] = (spec, region)
+            entries[key] = Entry(spec, region, position)
     except (AttributeError, KeyError, RecursionError, TypeError, ValueError):
         raise not_a_set(name) from None
     return entries

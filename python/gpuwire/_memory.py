@@ -7,6 +7,7 @@ import functools
 import math
 import re
 import sys
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -38,6 +39,7 @@ class Memory:
     framework: bool = False  # that function needs only the framework, not this object
     # Gives the GPU that may be copying to or from this host memory. Asking costs a driver call.
     pinned_for: Callable[[], int | None] | None = None
+    tensor: object = None  # PyTorch's, which holding does not keep in place
 
     @property
     def nbytes(self) -> int:
@@ -58,7 +60,8 @@ class Memory:
         if not self.contiguous:
             raise refusal(
                 f"the array is not contiguous: its shape is {self.shape}, and its strides are"
-                f" {self.strides} bytes. Pass a contiguous copy, or its base with segments"
+                f" {self.strides} bytes. Pass its base with segments. A contiguous copy serves only"
+                " as the source of a put; after a get into a copy, copy that back into the array"
             )
         return self
 
@@ -123,11 +126,12 @@ def _from_torch(tensor: Any) -> Memory:
         itemsize,
         str(tensor.dtype).removeprefix("torch."),
         readonly=False,
-        owner=(tensor, tensor.detach()),  # `tensor.data = ...` would let the storage go
+        owner=tensor,
         on_device=kind != "cpu",
         streams=functools.partial(_torch_streams, "cuda" if kind == "cpu" else kind),
         framework=True,
         pinned_for=pinned_for,
+        tensor=tensor,
     )
 
 
@@ -165,6 +169,13 @@ def _from_interface(source: Any, interface: dict[str, Any]) -> Memory:
     address, readonly = interface["data"]
     shape = tuple(interface["shape"])
     return Memory(address, shape, interface.get("strides"), itemsize, dtype, readonly, source)
+
+
+def _from_numpy(array: Any) -> Memory:
+    memory = _from_interface(array, array.__array_interface__)
+    # Even with refcheck=False, NumPy does not resize an array that has a weak reference.
+    memory.owner = (array, weakref.ref(array))
+    return memory
 
 
 def _from_cuda_interface(source: Any, interface: dict[str, Any]) -> Memory:
@@ -248,7 +259,7 @@ def describe(source: Any) -> Memory | None:
     if _is_instance(source, "torch", "Tensor"):
         return _from_torch(source)
     if _is_instance(source, "numpy", "ndarray"):
-        return _from_interface(source, source.__array_interface__)
+        return _from_numpy(source)
     if _is_instance(source, "cupy", "ndarray"):
         return _from_cupy(source)
     if _is_instance(source, "jax", "Array"):

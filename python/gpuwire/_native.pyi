@@ -5,9 +5,10 @@ from typing_extensions import TypeAlias
 
 _Place: TypeAlias = tuple[int, int]
 _Stream: TypeAlias = tuple[int, _Place] | None
-_Options: TypeAlias = tuple[int, int, int, bytes | None, _Stream, _Stream]
+_After: TypeAlias = _Stream | list[tuple[int, _Place]]
+_Options: TypeAlias = tuple[int, int, int, bytes | None, _After, _Stream]
 _RequestInfo: TypeAlias = tuple[int, str, int, int, int, int, str]
-_Tallied: TypeAlias = tuple[int, int, int, bytes | None, _Stream, _Stream, object]
+_Tallied: TypeAlias = tuple[int, int, int, bytes | None, _After, _Stream, object]
 _Report: TypeAlias = tuple[_RequestInfo, Any]
 _Sizes: TypeAlias = tuple[int, ...]
 
@@ -21,6 +22,8 @@ MEMORY_HOST: int
 NO_KERNEL: int
 NO_LOCAL: int
 ENCRYPT: int
+PLAINTEXT: int
+MAX_GUARDS: int
 READ: int
 WRITE: int
 FENCE: int
@@ -85,7 +88,14 @@ def rail_info(peer: Handle, index: int, /) -> tuple[str, int, str, int, bool, in
 def disconnect(peer: Handle, timeout_ms: int, /) -> None: ...
 def lookup(peer: Handle, name: str, timeout_ms: int, /) -> Handle: ...
 def register(
-    node: Handle, at: int, length: int, place: _Place, readonly: bool, owner: object, /
+    node: Handle,
+    at: int,
+    length: int,
+    place: _Place,
+    readonly: bool,
+    owner: object,
+    guards: tuple[tuple[int, int], ...],
+    /,
 ) -> Handle: ...
 def region_info(handle: Handle, /) -> tuple[_Place, int, int]: ...
 def expose(region: Handle, name: str, access: int, after: _Stream, /) -> None: ...
@@ -98,7 +108,7 @@ def post_prepared(
 def post_lists(
     put: bool, lists: tuple[Handle, ...], options: _Tallied, posted: list[Handle], /
 ) -> None: ...
-def notify(peer: Handle, data: bytes, options: _Options, /) -> Handle: ...
+def notify(peer: Handle, data: bytes, options: _Options | _Tallied, /) -> Handle: ...
 def prepare_list(region: Handle, remote: Handle, segments: bytes, /) -> Handle: ...
 def prepare_layout(
     regions: tuple[Handle, ...], remotes: tuple[Handle, ...], page_size: int, /

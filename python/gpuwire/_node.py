@@ -15,7 +15,7 @@ from typing import TypeVar
 
 from . import _native
 from ._devices import ANYWHERE, PATHS, TRANSPORTS, find_place, number_of
-from ._errors import Error, PendingError, make_error, refusal
+from ._errors import Error, PeerError, PendingError, make_error, refusal
 from ._events import Connected, Done, Event, Gone, Notification
 from ._handle import Closing
 from ._job import Job
@@ -23,7 +23,7 @@ from ._memory import contiguous_memory
 from ._peer import Peer, await_connecting, finish_connecting
 from ._region import Access, Region, register
 from ._request import describe_report
-from ._streams import CURRENT, NO_ORDER
+from ._streams import CURRENT, NodeStreams
 from ._tensors import TensorSet
 from ._time import await_thread, deadline_ms, in_thread, slices
 from ._watcher import Watcher, wake
@@ -55,6 +55,12 @@ def _no_event() -> Error:
     return PendingError(errno.EINPROGRESS, "the wait ran out, and nothing came")
 
 
+def _peer_gone(event: Gone) -> Error:
+    error = PeerError(errno.ECONNRESET, f"{event.peer.info.address} has gone: {event.error}")
+    error.peer = event.peer
+    return error
+
+
 class Node(Closing):
     """An endpoint. It is closed when it and all that came from it are dropped, or at exit."""
 
@@ -72,6 +78,7 @@ class Node(Closing):
         kernel: bool = True,
         local: bool = True,
         encrypt: bool = False,
+        plaintext: bool = False,
         rdma_devices: str | None = None,
         rdma_gid: str | None = None,
         rdma_service_level: int = 0,
@@ -81,7 +88,8 @@ class Node(Closing):
             raise refusal(f"staging_bytes cannot be {staging_bytes}")
         self._key = key
         self._timeout = _DEFAULT_TIMEOUT if timeout is None else timeout
-        self._latest = NO_ORDER  # of the GPU region that was registered last
+        self._streams = NodeStreams()
+        self._cut_off: set[_native.Handle] = set()  # by the program; their Gone is no surprise
         self._watcher = Watcher()
         self._peers: weakref.WeakValueDictionary[_native.Handle, Peer]
         self._peers, self._peers_lock = weakref.WeakValueDictionary(), threading.RLock()
@@ -92,7 +100,8 @@ class Node(Closing):
             *(deadline_ms(self._timeout), max_requests or 0),
             (0 if kernel else _native.NO_KERNEL)
             | (0 if local else _native.NO_LOCAL)
-            | (_native.ENCRYPT if encrypt else 0),
+            | (_native.ENCRYPT if encrypt else 0)
+            | (_native.PLAINTEXT if plaintext else 0),
         )
         _nodes.add(self)
 
@@ -231,8 +240,13 @@ class Node(Closing):
                 event = Gone(self._peer(handle), make_error(number, cause))
             else:
                 continue
+            expected = handle in self._cut_off
+            if isinstance(event, Gone):
+                self._cut_off.discard(handle)
             if isinstance(event, wanted):
                 return event
+            if isinstance(event, Gone) and not expected:
+                raise _peer_gone(event)
         return None
 
     def _next(self, wanted: type[E], timeout: float | None) -> E:
@@ -271,7 +285,7 @@ class Node(Closing):
         return await self._next_async(Event, timeout)
 
     def next_notification(self, timeout: float | None = None) -> Notification:
-        """The same, but it drops events of other types."""
+        """The same, but a peer that has gone is a PeerError, and other events are dropped."""
         return self._next(Notification, timeout)
 
     async def next_notification_async(self, timeout: float | None = None) -> Notification:

@@ -19,6 +19,7 @@ from ._handle import Child
 from ._region import as_region, common_order
 from ._remote import Layout, Remote
 from ._request import NotifyOptions, Request, as_bytes, transfer_options
+from ._streams import CURRENT
 from ._tensors import RemoteTensors
 from ._time import SLICE_MS, await_thread, deadline_ms, in_thread, pauses, while_busy
 
@@ -105,7 +106,7 @@ class Peer(Child):
     def lookup_tensors(self, name: str, *, timeout: float | None = None) -> RemoteTensors:
         """Finds a set that the peer gave to Node.expose_tensors."""
         left = self._time_left(timeout)
-        return RemoteTensors(name, lambda region: self._lookup(region, left), left)
+        return RemoteTensors(self._handle, name, lambda region: self._lookup(region, left), left)
 
     async def lookup_tensors_async(
         self, name: str, *, timeout: float | None = None
@@ -126,15 +127,21 @@ class Peer(Child):
 
     def notify(self, data: bytes = b"", **options: Unpack[NotifyOptions]) -> Request:
         """Sends bytes, which the peer gets as a Notification."""
-        native = transfer_options(self._node._latest, **options)
+        streams = self._node._streams
+        native = transfer_options(streams.latest, **options)
+        if options.get("after", CURRENT) is CURRENT:
+            native = (*native[:4], streams.current(), native[5])
         return Request(self._node, _native.notify(self._handle, as_bytes(data), native))
 
     def disconnect(self, timeout: float | None = None) -> None:
         """Cuts the peer off, and waits until it reaches no memory. On BusyError, call again."""
+        if not self.closed and self.info.connected:
+            self._node._cut_off.add(self._handle)
         while_busy(functools.partial(_native.disconnect, self._handle), self._node._limit(timeout))
 
     def close(self) -> None:
         """Disconnects without waiting for the peer, and drops its unread events."""
+        self._node._cut_off.discard(self._handle)
         super().close()
 
     def __repr__(self) -> str:

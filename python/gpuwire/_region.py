@@ -14,6 +14,7 @@ from ._handle import Child
 from ._memory import Memory, contiguous_memory
 from ._streams import CURRENT, NO_ORDER, Order, gpu_place, resolve
 from ._time import while_busy
+from ._torch import Anchor, Parameters
 
 if TYPE_CHECKING:
     from ._node import Node
@@ -72,10 +73,18 @@ class Region(Described):
         self._order = NO_ORDER
 
 
-def register(node: Node, memory: Memory, readonly: bool = False, place: Place = ANYWHERE) -> Region:
+def register(
+    node: Node,
+    memory: Memory,
+    readonly: bool = False,
+    place: Place = ANYWHERE,
+    parameters: Parameters | None = None,
+) -> Region:
     readonly = readonly or memory.readonly
     where = (memory.address, memory.nbytes, place)
-    region = Region(node, _native.register(node._handle, *where, readonly, memory.owner))
+    anchor = None if memory.tensor is None else Anchor(memory.tensor, parameters or {})
+    kept = (anchor or memory.owner, anchor.guards if anchor else ())
+    region = Region(node, _native.register(node._handle, *where, readonly, *kept))
     region._readonly = readonly
     if region._place != HOST:
         gpu = region._place
@@ -88,7 +97,9 @@ def register(node: Node, memory: Memory, readonly: bool = False, place: Place = 
         return region
     region._order = Order(gpu, memory.streams(gpu[1]) if memory.streams else None)
     if region._place != HOST:
-        node._latest = region._order if memory.framework else Order(gpu)
+        node._streams.add(region._order if memory.framework else Order(gpu))
+    elif memory.streams:
+        node._streams.add_pinned(gpu, memory.streams)
     return region
 
 

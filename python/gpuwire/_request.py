@@ -8,7 +8,7 @@ import errno
 import itertools
 from collections.abc import Generator, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict, Union
 
 from . import _native
 from ._devices import PATHS, TRANSPORTS
@@ -34,7 +34,8 @@ class TransferOptions(NotifyOptions, total=False):
     verify: bool
 
 
-NativeOptions = tuple[int, int, int, "bytes | None", "NativeStream | None", "NativeStream | None"]
+NativeAfter = Union[NativeStream, list[NativeStream], None]
+NativeOptions = tuple[int, int, int, "bytes | None", NativeAfter, "NativeStream | None"]
 NativeInfo = tuple[int, str, int, int, int, int, str]
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Final
 
 from ._devices import ANYWHERE, HOST, Place, find_place
+from ._torch import gpus_in_use
 
 NativeStream = tuple[int, Place]
 
@@ -78,3 +79,29 @@ def resolve(stream: Any, order: Order) -> NativeStream | None:
     if not isinstance(index, int) or index < 0:
         return handle, order.place
     return handle, gpu_place(index) if order.place == ANYWHERE else (order.place[0], index)
+
+
+class NodeStreams:
+    """The streams that may be filling a node's memory, all of which a bare notify follows."""
+
+    def __init__(self) -> None:
+        self.latest = NO_ORDER  # says which GPU a given stream is on
+        self._orders: dict[Order, None] = {}
+        self._pinned: tuple[int, Callable[[int], Callable[[], int | None]]] | None = None
+
+    def add(self, order: Order) -> None:
+        self.latest = order
+        self._orders[order] = None
+
+    def add_pinned(self, gpu: Place, streams: Callable[[int], Callable[[], int | None]]) -> None:
+        """Any GPU may be copying into a pinned tensor."""
+        self._pinned = (gpu[0], streams)
+        if self.latest is NO_ORDER:
+            self.latest = Order(gpu, streams(gpu[1]))
+
+    def current(self) -> list[NativeStream]:
+        orders = self._orders.copy()
+        if self._pinned:
+            kind, streams = self._pinned
+            orders.update({Order((kind, index), streams(index)): None for index in gpus_in_use()})
+        return [stream for order in orders if (stream := resolve(CURRENT, order))]

@@ -15,19 +15,19 @@ from typing import TYPE_CHECKING
 from . import _manifest, _native
 from ._errors import BusyError, Error, make_error, refusal
 from ._handle import Closing
-from ._manifest import Entries, TensorSpec
+from ._manifest import Entries, Entry, TensorSpec
 from ._memory import Memory, contiguous_memory
+from ._overlap import Copy, Extent, find_conflict, pack_positions
 from ._region import Access, Region, common_order, register
 from ._remote import Remote, SegmentList
 from ._request import Group, Request, Tally, TransferOptions, transfer_options, wait_any
 from ._streams import CURRENT, Order
+from ._torch import Parameters, find_parameters
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from ._node import Node
-
-_Extent = tuple[int, int]  # an address and a length
 
 
 @contextlib.contextmanager
@@ -54,7 +54,7 @@ def _spec(memory: Memory) -> TensorSpec:
 
 
 def _specs(entries: Entries) -> Mapping[str, TensorSpec]:
-    return MappingProxyType({name: spec for name, (spec, _) in entries.items()})
+    return MappingProxyType({name: entry.spec for name, entry in entries.items()})
 
 
 class TensorSet(Closing):
@@ -76,20 +76,28 @@ class TensorSet(Closing):
     def _expose_each(self, tensors: Mapping[str, object], access: Access, after: object) -> Entries:
         # New each time, so that a peer never mixes two sets that had the same name.
         prefix = f"tensors/{os.urandom(8).hex()}"
-        names: dict[_Extent, str] = {}  # tied weights share a region
-        entries: Entries = {}
+        names: dict[Extent, str] = {}  # tied weights share a region
+        memories: dict[str, Memory] = {}
+        parameters = find_parameters(tensor for _, tensor in _items(tensors))
         for key, tensor in _items(tensors):
             with _naming(key):
                 if not isinstance(key, str):
                     raise TypeError("its name must be a str")
-                memory = contiguous_memory(tensor)
+                memory = memories[key] = contiguous_memory(tensor)
                 where = (memory.address, memory.nbytes)
                 if memory.nbytes and where not in names:
                     names[where] = f"{prefix}/{len(names)}"
-                    self._regions.append(register(self._node, memory))
+                    self._regions.append(register(self._node, memory, parameters=parameters))
                     self._regions[-1].expose(names[where], access, after=after)
-            entries[key] = (_spec(memory), names.get(where, ""))
-        return entries
+        positions = pack_positions(names)
+        return {
+            key: Entry(
+                _spec(memory),
+                names.get((memory.address, memory.nbytes), ""),
+                positions.get(memory.address, 0),
+            )
+            for key, memory in memories.items()
+        }
 
     def close(self, timeout: float | None = None) -> None:
         """Withdraws all, and waits until nobody reaches them. On BusyError, call again."""
@@ -107,7 +115,14 @@ class RemoteTensors(Closing):
     `tensors` maps names to local arrays of the same shapes and types. It may leave names out.
     """
 
-    def __init__(self, name: str, lookup: Callable[[str], Remote], left: Callable[[], float]):
+    def __init__(
+        self,
+        peer: _native.Handle,
+        name: str,
+        lookup: Callable[[str], Remote],
+        left: Callable[[], float],
+    ) -> None:
+        self._peer = peer
         self._manifest = lookup(name)
         if self._manifest.nbytes > _manifest.MOST_BYTES:
             raise _manifest.not_a_set(name)
@@ -115,7 +130,7 @@ class RemoteTensors(Closing):
         self._manifest.get(data, timeout=left()).wait()
         self._entries = _manifest.decode(name, data)
         self._remotes: dict[str, Remote] = {}
-        for spec, region in self._entries.values():
+        for spec, region, _ in self._entries.values():
             if region and region not in self._remotes:
                 self._remotes[region] = lookup(region)
             if region and self._remotes[region].nbytes != spec.nbytes:
@@ -124,18 +139,20 @@ class RemoteTensors(Closing):
 
     def prepare(self, tensors: Mapping[str, object]) -> TensorList:
         """Checks and registers the tensors once, for many posts."""
+        return self._prepare(tensors, find_parameters(tensor for _, tensor in _items(tensors)))
+
+    def _prepare(self, tensors: Mapping[str, object], parameters: Parameters) -> TensorList:
         node = self._manifest._node
-        lists: dict[tuple[_Extent, str], SegmentList] = {}
+        lists: dict[tuple[Extent, str], SegmentList] = {}
         regions: list[Region] = []
-        sources: dict[_Extent, str] = {}
-        targets: dict[str, _Extent] = {}
+        puts: list[Copy] = []
         refusals: dict[bool, tuple[int, str]] = {}  # of a put, and of a get
         for name, tensor in _items(tensors):
             with _naming(name):
                 memory = contiguous_memory(tensor)
                 if name not in self._entries:
                     raise refusal("the peer's set has none of that name")
-                spec, remote = self._entries[name]
+                spec, remote, position = self._entries[name]
                 if _spec(memory) != spec:
                     raise refusal(
                         f"it is {memory.dtype} {memory.shape} here,"
@@ -144,23 +161,27 @@ class RemoteTensors(Closing):
                 here = (memory.address, memory.nbytes)
                 if not remote or (here, remote) in lists:
                     continue
-                regions.append(register(node, memory))
+                regions.append(register(node, memory, parameters=parameters))
                 lists[here, remote] = self._remotes[remote].prepare(regions[-1])
-            shared = f"tensor {name!r}: it shares its memory with another"
-            if targets.setdefault(remote, here) != here:
-                refusals[True] = (errno.EINVAL, f"{shared} at the peer, and not here")
-            if sources.setdefault(here, remote) != remote:
-                refusals[False] = (errno.EINVAL, f"{shared} here, and not at the peer")
+            puts.append(Copy(position, memory.address, memory.nbytes, name))
             if memory.readonly:
                 refusals[False] = (errno.EACCES, f"tensor {name!r}: it is read-only")
-        return TensorList(self._manifest, list(lists.values()), regions, refusals)
+        gets = (Copy(here, there, nbytes, name) for there, here, nbytes, name in puts)
+        for put, copies, where in (True, puts, "at the peer"), (False, gets, "here"):
+            if conflict := find_conflict(copies):
+                sentence = (
+                    f"tensor {conflict[1]!r}: it shares memory with {conflict[0]!r} {where}, and"
+                    " not in the same way at the source, so one would overwrite the other"
+                )
+                refusals[put] = (errno.EINVAL, sentence)
+        return TensorList(self._peer, self._manifest, list(lists.values()), regions, refusals)
 
     def put(self, tensors: Mapping[str, object], **options: Unpack[TransferOptions]) -> Request:
-        with self.prepare(tensors) as prepared:
+        with self._prepare(tensors, {}) as prepared:
             return prepared.put(**options)
 
     def get(self, tensors: Mapping[str, object], **options: Unpack[TransferOptions]) -> Request:
-        with self.prepare(tensors) as prepared:
+        with self._prepare(tensors, {}) as prepared:
             return prepared.get(**options)
 
     def close(self) -> None:
@@ -183,12 +204,14 @@ class TensorList(Closing):
 
     def __init__(
         self,
+        peer: _native.Handle,
         manifest: Remote,
         lists: list[SegmentList],
         regions: list[Region],
         refusals: dict[bool, tuple[int, str]],
     ) -> None:
         self._node = manifest._node
+        self._peer = peer
         self._lists = lists
         self._by_order: dict[Order, list[_native.Handle]] = {}
         for one in lists:
@@ -220,7 +243,11 @@ class TensorList(Closing):
             for order, lists in self._by_order.items():
                 options = transfer_options(order, **each)
                 _native.post_lists(put, tuple(lists), (*options, tally), parts)
-            if flags & _native.REPORT or tag or notification is not None or before or not parts:
+            if put and notification is not None:
+                # With an empty get, a lost notification would be reported as a get's is.
+                bare = (flags, last[1], tag, None, None, before, tally)
+                parts.append(_native.notify(self._peer, notification, bare))
+            elif flags & _native.REPORT or tag or notification is not None or before or not parts:
                 parts.append(_native.post_prepared(False, self._nothing._handle, (*last, tally)))
         except BaseException:
             if parts:

@@ -4,7 +4,7 @@
 
 struct options {
     struct gw_transfer_options wanted;
-    struct optional_stream after;
+    struct gw_stream after[GW_MAX_AFTER];
     struct optional_stream before;
     uint64_t tag;
     PyObject *tally;
@@ -15,6 +15,24 @@ struct array {
     Py_ssize_t size;
 };
 
+/* None, a stream, or a list of streams. */
+static int as_after(PyObject *object, void *options)
+{
+    struct options *found = options;
+    bool several = PyList_Check(object);
+    Py_ssize_t count = several ? PyList_Size(object) : 1;
+
+    for (Py_ssize_t i = 0; i < count && i < GW_MAX_AFTER; i++) {
+        struct optional_stream one;
+        if (!as_stream(several ? PyList_GetItem(object, i) : object, &one))
+            return 0;
+        if (one.given)
+            found->after[found->wanted.after_count++] = one.stream;
+    }
+    found->wanted.after = found->wanted.after_count ? found->after : NULL;
+    return 1;
+}
+
 static int as_options(PyObject *object, void *options)
 {
     struct options *found = options;
@@ -24,11 +42,10 @@ static int as_options(PyObject *object, void *options)
     *wanted = (struct gw_transfer_options){.size = sizeof *wanted};
     found->tally = NULL;
     if (!PyArg_ParseTuple(object, "IiO&z#O&O&|O", &wanted->flags, &wanted->timeout_ms, as_u64,
-                          &found->tag, &wanted->notification, &length, as_stream, &found->after,
-                          as_stream, &found->before, &found->tally))
+                          &found->tag, &wanted->notification, &length, as_after, found, as_stream,
+                          &found->before, &found->tally))
         return 0;
     wanted->notification_length = (size_t)length;
-    wanted->after = found->after.given;
     wanted->before = found->before.given;
     return 1;
 }

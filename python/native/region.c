@@ -1,19 +1,32 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "handle.h"
 
+static bool read_guards(PyObject *tuple, struct gw_guard *guards, size_t *count)
+{
+    *count = (size_t)PyTuple_Size(tuple);
+    for (size_t i = 0; i < *count && i < GW_MAX_GUARDS; i++)
+        if (!PyArg_Parse(PyTuple_GetItem(tuple, (Py_ssize_t)i), "(O&O&)", as_pointer,
+                         &guards[i].word, as_u64, &guards[i].value))
+            return false;
+    return true;
+}
+
 DEFINE(register)
 {
-    struct gw_region_options options = {.size = sizeof options};
+    struct gw_guard guards[GW_MAX_GUARDS];
+    struct gw_region_options options = {.size = sizeof options, .guards = guards};
     struct handle *node;
     void *memory;
     uint64_t length;
     int read_only;
     PyObject *owner;
+    PyObject *given_guards;
     struct call call;
 
-    if (!PyArg_ParseTuple(arguments, "O&O&O&O&pO:register", as_node, &node, as_pointer, &memory,
-                          as_u64, &length, as_device, &options.device, &read_only, &owner) ||
-        !handle_usable(node))
+    if (!PyArg_ParseTuple(arguments, "O&O&O&O&pOO!:register", as_node, &node, as_pointer, &memory,
+                          as_u64, &length, as_device, &options.device, &read_only, &owner,
+                          &PyTuple_Type, &given_guards) ||
+        !read_guards(given_guards, guards, &options.guard_count) || !handle_usable(node))
         return NULL;
     options.flags = read_only ? GW_REGION_READ_ONLY : 0;
     struct handle *region = handle_new(REGION, node, owner);

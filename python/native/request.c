@@ -205,6 +205,10 @@ static PyObject *wait_any(struct handle **handles, gw_request **pointers, size_t
         if (!pointers[i] && (!number || PyTuple_SetItem(indices, (Py_ssize_t)at++, number) < 0))
             Py_CLEAR(indices);
     }
+    /* The program now knows that they have ended, and may resize or free their memory. */
+    for (size_t i = 0; ended && i < count; i++)
+        if (!pointers[i])
+            Py_CLEAR(handles[i]->keep);
     return indices;
 }
 

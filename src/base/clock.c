@@ -13,9 +13,19 @@ int64_t gw_now(void)
     return read_clock(CLOCK_MONOTONIC);
 }
 
+int64_t gw_raw_now(void)
+{
+    return read_clock(CLOCK_MONOTONIC_RAW);
+}
+
 int64_t gw_cpu_time(void)
 {
     return read_clock(CLOCK_PROCESS_CPUTIME_ID);
+}
+
+int64_t gw_thread_cpu_time(void)
+{
+    return read_clock(CLOCK_THREAD_CPUTIME_ID);
 }
 
 int64_t gw_deadline(int timeout_ms)

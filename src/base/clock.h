@@ -14,8 +14,11 @@
 #define GW_NEVER INT64_MAX
 
 int64_t gw_now(void);
+/* For times that two hosts compare: NTP never speeds this clock up or slows it down. */
+int64_t gw_raw_now(void);
 /* What all threads of this process have used. */
 int64_t gw_cpu_time(void);
+int64_t gw_thread_cpu_time(void);
 
 /* A negative timeout gives GW_NEVER. */
 int64_t gw_deadline(int timeout_ms);

@@ -19,8 +19,9 @@
     {&option_transport, "how bytes travel (default: auto, local on one host)"}, \
     {&option_interface, "with -a, the network interface for TCP, such as ib0"}, \
     {&option_lanes, "TCP streams (default: fits the CPUs)"}, \
-    {&option_timeout, "limit on connecting and each request (default: 60s)"}, \
-    {&option_encrypt, "send payloads under TLS, over tcp"}, \
+    {&option_timeout, "limit on connecting, and on a stall (default: 60s)"}, \
+    {&option_encrypt, "encrypt everything, and so use only tcp"}, \
+    {&option_plaintext, "do not encrypt tcp, if the other end agrees"}, \
     {&option_verify, "check each transfer in the destination's memory"}, \
     RDMA_OPTIONS
 /* clang-format on */

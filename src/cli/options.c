@@ -34,6 +34,8 @@ const struct option option_interface = {0, "--interface", "NAME", value_text, &g
 const struct option option_lanes = {0, "--lanes", "N", value_number, &given.lanes, 1, GW_MAX_LANES};
 const struct option option_timeout = {0, "--timeout", "TIME", value_time, &given.timeout_ms, 0, 0};
 const struct option option_encrypt = {0, "--encrypt", NULL, value_switch, &given.encrypt, 0, 0};
+const struct option option_plaintext = {0, "--plaintext", NULL, value_switch, &given.plaintext, 0,
+                                        0};
 const struct option option_verify = {0, "--verify", NULL, value_switch, &given.verify, 0, 0};
 const struct option option_rdma_devices = {
     0, "--rdma-devices", "LIST", value_text, &given.rdma_devices, 0, 0};
@@ -145,6 +147,7 @@ static const struct option *beyond_classic(void)
         {&option_interface, given.interface},
         {&option_lanes, given.lanes},
         {&option_encrypt, given.encrypt},
+        {&option_plaintext, given.plaintext},
         {&option_verify, given.verify},
         {&option_rdma_devices, given.rdma_devices},
         {&option_gid, given.gid},
@@ -162,6 +165,8 @@ static int check_together(void)
 {
     if (given.classic && beyond_classic())
         return MISUSE("%s does not go with --classic", beyond_classic()->name);
+    if (given.encrypt && given.plaintext)
+        return MISUSE("--encrypt does not go with --plaintext");
     if (given.encrypt && given.transport && given.transport != GW_TRANSPORT_TCP)
         return MISUSE("--encrypt does not go with --transport %s: only tcp can encrypt",
                       gw_transport_name(given.transport));
@@ -196,7 +201,8 @@ struct gw_options options_for_node(const struct options *options)
                                .interface = options->interface,
                                .lanes = options->lanes,
                                .timeout_ms = options_timeout_ms(options),
-                               .flags = options->encrypt ? GW_ENCRYPT : 0,
+                               .flags = (options->encrypt ? GW_ENCRYPT : 0) |
+                                        (options->plaintext ? GW_PLAINTEXT : 0),
                                .rdma_devices = options->rdma_devices,
                                .rdma_gid = options->gid,
                                .rdma_service_level = options->service_level,

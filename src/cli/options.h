@@ -21,6 +21,7 @@ struct options {
     int lanes;
     int timeout_ms;
     bool encrypt;
+    bool plaintext;
     bool verify;
     const char *rdma_devices;
     const char *gid;
@@ -45,10 +46,10 @@ struct options {
 
 /* These fill struct options. A subcommand defines any that only it has in its own file. */
 extern const struct option option_address, option_port, option_device, option_remote_device,
-    option_transport, option_interface, option_lanes, option_timeout, option_encrypt, option_verify,
-    option_rdma_devices, option_gid, option_service_level, option_traffic_class, option_text,
-    option_size, option_op, option_segments, option_iterations, option_depth, option_max_client,
-    option_max_total, option_classic, option_quiet;
+    option_transport, option_interface, option_lanes, option_timeout, option_encrypt,
+    option_plaintext, option_verify, option_rdma_devices, option_gid, option_service_level,
+    option_traffic_class, option_text, option_size, option_op, option_segments, option_iterations,
+    option_depth, option_max_client, option_max_total, option_classic, option_quiet;
 
 struct option_use {
     const struct option *option;

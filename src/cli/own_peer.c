@@ -96,6 +96,8 @@ static void write_command_line(struct command_line *line, const struct options *
         add_word(line, "--classic");
     if (options->encrypt)
         add_word(line, "--encrypt");
+    if (options->plaintext)
+        add_word(line, "--plaintext");
     if (options->rdma_devices)
         add_word(line, "--rdma-devices=%s", options->rdma_devices);
     if (options->gid)

@@ -35,7 +35,8 @@ static const struct launcher launchers[] = {
      .ranks = "WORLD_SIZE",
      .local_rank = "LOCAL_RANK",
      .root = "MASTER_ADDR",
-     .job = {"MASTER_PORT", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT"}},
+     /* Not TORCHELASTIC_RESTART_COUNT: each host's agent keeps a count of its own. */
+     .job = {"MASTER_PORT", "TORCHELASTIC_RUN_ID"}},
     {.name = "openmpi",
      .sign = "OMPI_COMM_WORLD_RANK",
      .rank = "OMPI_COMM_WORLD_RANK",

@@ -7,6 +7,7 @@
 #include "engine/dial.h"
 #include "engine/grant.h"
 #include "engine/handshake.h"
+#include "engine/lanes/messages.h"
 #include "engine/notify.h"
 #include "engine/peer.h"
 #include "engine/region.h"
@@ -92,6 +93,7 @@ static int (*const handlers[])(gw_peer *peer, struct gw_reader *message) = {
     [GW_RAIL] = gw_on_rail,
     [GW_CHECK] = gw_on_check,
     [GW_CHECKED] = gw_on_checked,
+    [GW_LANE] = gw_on_lane,
 };
 
 static int dispatch(gw_peer *peer, struct gw_reader *message)

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
- * A put that fails may leave bytes on their way. Until the target has confirmed that they have
- * landed or never will, this node owes it silence: new puts to it wait, on every connection.
+ * A failed put ends when its slices expire, but a stopped target may still finish a write that it
+ * had started. The target orders staged writes behind that one, and cannot order direct ones. So
+ * until it has acknowledged the slices, new puts to it wait, on every connection.
  */
 #ifndef GW_ENGINE_DEBT_H
 #define GW_ENGINE_DEBT_H

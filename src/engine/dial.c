@@ -120,7 +120,7 @@ static int reach(struct gw_dial *dial)
             continue;
 
         dial->current = 0;
-        if (!dial->retry)
+        if (!dial->retry || status == -EMFILE)
             return status == -ECONNREFUSED
                        ? gw_fail(status, "the connection was refused: nobody listens there")
                        : status;
@@ -141,7 +141,7 @@ static int secure(struct gw_dial *dial)
     peer->session = dial->session;
     peer->readable = true;
     dial->session = NULL;
-    gw_socket_keep_alive(peer->fd);
+    gw_socket_limit_retries(peer->fd);
     return gw_handshake_start(peer);
 }
 

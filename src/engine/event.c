@@ -104,6 +104,8 @@ int gw_next_event(gw_node *node, int timeout_ms, const struct gw_event **event)
 {
     if (!node || !event)
         return gw_fail_null(node ? "event" : "node");
+    if (gw_timeout_check(timeout_ms))
+        return -EINVAL;
     int64_t deadline = gw_deadline(timeout_ms);
 
     gw_lock(node);

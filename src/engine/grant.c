@@ -40,6 +40,8 @@ int gw_grant_add(gw_region *region, gw_peer *peer)
     made->region = region;
     made->peer = peer;
     made->count = 1;
+    if (!region->grants.first)
+        gw_validity_watch(region);
     gw_chain_append(&region->grants, &made->region_link);
     gw_chain_append(&peer->grants, &made->peer_link);
     return 0;
@@ -53,6 +55,7 @@ static void drop(struct grant *grant)
     gw_unlink(&grant->peer_link);
     free(grant);
     if (!region->grants.first) {
+        gw_unlink(&region->watch_link);
         gw_timer_clear(&region->node->timers, &region->revoke_timer);
         gw_announce_locked(region->node);
     }
@@ -118,7 +121,7 @@ int gw_on_unmapped(gw_peer *peer, struct gw_reader *message)
     gw_lock(peer->node);
     /* For a region withdrawn meanwhile, the answer to the revocation is on its way. */
     gw_region *region = gw_region_numbered(peer->node, id);
-    if (region)
+    if (region && !region->withdrawn)
         gw_grant_undo(region, peer);
     gw_unlock(peer->node);
     return 0;

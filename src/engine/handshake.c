@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "engine/handshake.h"
 
+#include "base/descriptors.h"
 #include "base/numbers.h"
 #include "engine/control.h"
 #include "engine/dial.h"
@@ -15,11 +16,18 @@
 #include <string.h>
 
 #define SMALLEST_SLICE 4096
+/* Peers never take the last descriptors, which the program itself may need. */
+#define SPARE_DESCRIPTORS 32
 
 static bool allows_tcp(const gw_peer *peer)
 {
     return gw_transport_allows(peer->named, GW_TRANSPORT_TCP) &&
            gw_transport_allows(peer->node->transport, GW_TRANSPORT_TCP);
+}
+
+static uint64_t features_of(const gw_node *node)
+{
+    return node->allows_plaintext ? GW_FEATURE_PLAINTEXT : 0;
 }
 
 static void write_terms(struct gw_writer *writer, const gw_node *node)
@@ -28,7 +36,8 @@ static void write_terms(struct gw_writer *writer, const gw_node *node)
     gw_write_u8(writer, (uint8_t)node->lanes);
     gw_write_u32(writer, (uint32_t)node->staging.buffer_size);
     gw_write_u8(writer, node->transport);
-    gw_write_u8(writer, node->encrypts);
+    gw_write_u64(writer, features_of(node));
+    gw_write_clock(writer);
     gw_write_text(writer, node->no_local);
     gw_write_text(writer, node->no_verbs);
     gw_link_write_ports(writer, node->verbs);
@@ -54,13 +63,13 @@ static int read_terms(gw_peer *peer, struct gw_reader *message)
     int lanes = gw_read_u8(message);
     uint64_t slice_bytes = gw_read_u32(message);
     peer->named = gw_read_u8(message);
-    peer->encrypted = gw_read_u8(message) || node->encrypts;
+    peer->features = gw_read_u64(message) & features_of(node);
+    gw_read_clock(message, peer);
     read_objection(message, node->no_local, peer->no_local);
     read_objection(message, node->no_verbs, peer->no_verbs);
     peer->lane_count = GW_MIN(lanes, node->lanes);
     peer->slice_bytes = GW_MIN(slice_bytes, node->staging.buffer_size);
     if (slice_bytes < SMALLEST_SLICE ||
-        (peer->encrypted && !(peer->no_local[0] && peer->no_verbs[0])) ||
         (!peer->lane_count && (allows_tcp(peer) || !peer->no_local[0])))
         return gw_fail_protocol("its terms make no sense");
     return peer->no_verbs[0] ? 0 : gw_link_open(peer, message);
@@ -87,6 +96,7 @@ static int settle_transport(gw_peer *peer, bool local, bool verbs)
     if (!verbs)
         gw_link_close(peer);
     peer->transport = local ? GW_TRANSPORT_LOCAL : verbs ? GW_TRANSPORT_VERBS : GW_TRANSPORT_TCP;
+    peer->encrypted = !local && !verbs && !(peer->features & GW_FEATURE_PLAINTEXT);
     explain(peer);
     if (local || allows_tcp(peer))
         return 0;
@@ -131,8 +141,33 @@ static int check_version(unsigned oldest, unsigned newest)
     if (oldest <= GW_WIRE_VERSION && GW_WIRE_VERSION <= newest)
         return 0;
     return gw_fail(-EPROTONOSUPPORT,
-                   "one side speaks protocol %d and the other %u to %u: upgrade the older gpuwire",
-                   GW_WIRE_VERSION, oldest, newest);
+                   "one side speaks wire version %d (gpuwire %s) and the other version %u: upgrade "
+                   "the older gpuwire",
+                   GW_WIRE_VERSION, GW_VERSION, oldest > GW_WIRE_VERSION ? oldest : newest);
+}
+
+/* Its lanes, and a same-host peer's socket and process descriptor. */
+static int descriptors_to_come(const gw_peer *peer)
+{
+    int count = peer->no_local[0] || peer->local ? 0 : 2;
+
+    for (int i = 0; i < peer->lane_count; i++)
+        count += !peer->lanes[i];
+    return count;
+}
+
+/* A lane that cannot be accepted would wait in silence, so its peer is refused beforehand. */
+static int check_descriptors(gw_node *node)
+{
+    int wanted = SPARE_DESCRIPTORS;
+
+    gw_lock(node);
+    GW_EACH (gw_peer, peer, &node->peers, link) {
+        if (peer->state == GW_PEER_CONNECTING && !peer->dial)
+            wanted += descriptors_to_come(peer);
+    }
+    gw_unlock(node);
+    return gw_fds_available(wanted) ? 0 : gw_fail_no_descriptors();
 }
 
 int gw_on_hello(gw_peer *peer, struct gw_reader *message)
@@ -141,6 +176,8 @@ int gw_on_hello(gw_peer *peer, struct gw_reader *message)
     int status = check_version(oldest, gw_read_u16(message));
     if (status == 0)
         status = read_terms(peer, message);
+    if (status == 0)
+        status = check_descriptors(peer->node);
     if (status == 0)
         status = gw_random(&peer->connection, sizeof peer->connection);
     if (status)
@@ -165,10 +202,11 @@ static int dial_socket(gw_peer *peer, uint8_t lane, int *fd)
     return gw_socket_connect(gw_dial_endpoint(peer), &peer->node->interface, fd);
 }
 
-static int adopt(gw_peer *peer, uint8_t lane, int fd, const struct gw_lane_hello *hello)
+static int adopt(gw_peer *peer, uint8_t lane, int fd, bool is_tcp,
+                 const struct gw_lane_hello *hello)
 {
     return lane == GW_LINK_LANE ? gw_local_link_open(peer, fd, hello)
-                                : gw_lane_open(peer, lane, fd, hello);
+                                : gw_lane_open(peer, lane, fd, is_tcp, hello);
 }
 
 static int open_lane(gw_peer *peer, uint8_t lane)
@@ -179,14 +217,14 @@ static int open_lane(gw_peer *peer, uint8_t lane)
     int status = gw_session_token(peer->session, lane, hello.token);
     if (status == 0)
         status = dial_socket(peer, lane, &fd);
-    return status ? status : adopt(peer, lane, fd, &hello);
+    return status ? status : adopt(peer, lane, fd, !peer->local, &hello);
 }
 
 /* The peer is on this host if its socket, named by its random id, can be reached. */
 static int probe_local(gw_peer *peer)
 {
     int status = peer->no_local[0] ? 0 : open_lane(peer, GW_LINK_LANE);
-    if (status == 0 || peer->local)
+    if (status == 0 || status == -EMFILE || peer->local)
         return status;
     snprintf(peer->no_local, sizeof peer->no_local, "%s",
              status == -ECONNREFUSED
@@ -314,7 +352,7 @@ bool gw_handshake_adopt_lane(gw_node *node, const struct gw_lane_hello *hello, e
     if (!peer || !is_expected(peer, hello->lane, door) ||
         !gw_session_token_matches(peer->session, hello->lane, hello->token))
         return false;
-    int status = adopt(peer, hello->lane, fd, NULL);
+    int status = adopt(peer, hello->lane, fd, door == GW_DOOR_TCP, NULL);
     if (status)
         gw_peer_fail(peer, status);
     else

@@ -2,6 +2,7 @@
 #include "engine/listener.h"
 
 #include "base/clock.h"
+#include "base/descriptors.h"
 #include "base/numbers.h"
 #include "engine/handshake.h"
 #include "engine/peer.h"
@@ -9,6 +10,7 @@
 #include "transport/local/unix.h"
 #include "transport/tcp/socket.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -36,6 +38,7 @@ struct gw_listener {
     /* The control thread's own; oldest first. */
     struct gw_chain strangers;
     struct gw_chain guests;
+    int spare_fd; /* or -1; given up to accept a peer that can then be told why it is refused */
 };
 
 struct stranger {
@@ -87,7 +90,7 @@ static void become_peer(struct stranger *stranger)
     peer->awaited = GW_HELLO;
     stranger->fd = -1;
     stranger->session = NULL;
-    gw_socket_keep_alive(peer->fd);
+    gw_socket_limit_retries(peer->fd);
     status = gw_loop_watch(&node->control, peer->fd, &peer->watch);
     if (status)
         gw_peer_fail(peer, status);
@@ -163,6 +166,28 @@ static void stranger_ready(struct gw_watch *watch, uint32_t events)
     settle(GW_OWNER(watch, struct stranger, watch));
 }
 
+static void keep_a_spare(struct gw_listener *listener)
+{
+    if (listener->spare_fd < 0)
+        listener->spare_fd = fcntl(listener->node->event_fd, F_DUPFD_CLOEXEC, 0);
+}
+
+static int accept_socket(struct gw_listener *listener, struct stranger *stranger)
+{
+    int fd = listener->doors[stranger->door].fd;
+
+    keep_a_spare(listener);
+    int status = gw_socket_accept(fd, &stranger->fd, &stranger->from);
+    if (status != -EMFILE || listener->spare_fd < 0)
+        return status;
+    close(listener->spare_fd);
+    listener->spare_fd = -1;
+    status = gw_socket_accept(fd, &stranger->fd, &stranger->from);
+    if (status)
+        keep_a_spare(listener);
+    return status;
+}
+
 static int accept_one(struct gw_listener *listener, enum gw_door door)
 {
     struct stranger *stranger = malloc(sizeof *stranger);
@@ -175,7 +200,7 @@ static int accept_one(struct gw_listener *listener, enum gw_door door)
                                   .arrived = gw_now()};
     gw_chain_append(&listener->strangers, &stranger->link);
 
-    int status = gw_socket_accept(listener->doors[door].fd, &stranger->fd, &stranger->from);
+    int status = accept_socket(listener, stranger);
     if (status == 0 && door != GW_DOOR_TCP && gw_unix_admit(stranger->fd)) {
         release(stranger);
         return 0;
@@ -243,6 +268,8 @@ int gw_listener_open(gw_node *node)
     if (!node->listener)
         return gw_fail_memory();
     node->listener->node = node;
+    node->listener->spare_fd = -1;
+    keep_a_spare(node->listener);
     for (int door = 0; door < GW_DOORS; door++)
         node->listener->doors[door] = (struct door){.fd = -1, .watch.ready = door_ready};
     return 0;
@@ -261,6 +288,8 @@ void gw_listener_close(struct gw_listener *listener)
     for (int door = 0; door < GW_DOORS; door++)
         if (listener->doors[door].fd >= 0)
             gw_socket_close(listener->doors[door].fd);
+    if (listener->spare_fd >= 0)
+        close(listener->spare_fd);
     free(listener);
 }
 
@@ -271,7 +300,7 @@ static int open_door(gw_node *node, enum gw_door door, int fd)
     opened->fd = fd;
     int status = gw_loop_watch(&node->control, fd, &opened->watch);
     if (status) {
-        close(fd);
+        gw_fd_close(fd);
         opened->fd = -1;
     }
     return status;
@@ -349,7 +378,7 @@ int gw_listen(gw_node *node, const char *address)
     gw_lock(node);
     if (node->listener->address[0]) {
         status = refuse_second(node);
-        close(fd);
+        gw_fd_close(fd);
     } else if ((status = open_door(node, GW_DOOR_TCP, fd)) == 0) {
         open_unix_doors(node);
         choose_address(node, &bound, node->listener->address);

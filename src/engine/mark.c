@@ -117,19 +117,31 @@ int gw_mark_place(const struct gw_stream *stream, const struct gw_device *nearby
     if (status == 0)
         status = gw_memory_ops(made->device.kind)
                      ->stream_mark(made->device.index, stream->handle, &made->marker);
-    if (status || !made->marker)
+    if (status || !made->marker) {
         free(made);
-    else
-        *mark = made;
-    return status;
+        return status;
+    }
+    made->next = *mark;
+    *mark = made;
+    return 0;
 }
 
 void gw_mark_free(struct gw_mark *mark)
 {
-    if (!mark)
-        return;
-    gw_memory_ops(mark->device.kind)->marker_close(mark->device.index, mark->marker);
-    free(mark);
+    for (struct gw_mark *next; mark; mark = next) {
+        next = mark->next;
+        gw_memory_ops(mark->device.kind)->marker_close(mark->device.index, mark->marker);
+        free(mark);
+    }
+}
+
+struct gw_mark *gw_mark_take_next(struct gw_mark *mark, int status)
+{
+    struct gw_mark *next = status ? NULL : mark->next;
+
+    if (next)
+        mark->next = NULL;
+    return next;
 }
 
 void gw_mark_watch_locked(gw_node *node, struct gw_mark *mark, void *owner,

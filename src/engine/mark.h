@@ -9,7 +9,8 @@ struct gw_mark {
     struct gw_link link;
     struct gw_device device;
     struct gw_marker *marker;
-    void *owner; /* under the lock; an owner that stops caring sets it to NULL */
+    struct gw_mark *next; /* on another stream; freed with this one */
+    void *owner;          /* under the lock; an owner that stops caring sets it to NULL */
     /* With the lock held. The mark is freed afterwards. */
     void (*reached)(void *owner, int status);
 };
@@ -25,11 +26,14 @@ int64_t gw_marks_poll(gw_node *node);
 int gw_stream_device(const struct gw_stream *stream, const struct gw_device *nearby,
                      struct gw_device *device);
 
-/* Leaves `mark` alone if the stream has nothing to wait for. */
+/* Puts a new mark in front of `mark`, unless the stream has nothing to wait for. */
 int gw_mark_place(const struct gw_stream *stream, const struct gw_device *nearby,
                   struct gw_mark **mark);
 /* For a mark that was never watched. NULL is allowed. */
 void gw_mark_free(struct gw_mark *mark);
+
+/* For `reached`: the next mark to watch. NULL after the last, or after a failure. */
+struct gw_mark *gw_mark_take_next(struct gw_mark *mark, int status);
 
 void gw_mark_watch_locked(gw_node *node, struct gw_mark *mark, void *owner,
                           void (*reached)(void *owner, int status));

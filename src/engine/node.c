@@ -17,6 +17,7 @@
 #include "engine/region.h"
 #include "engine/remote.h"
 #include "engine/request.h"
+#include "engine/validity.h"
 #include "engine/verbs/ports.h"
 #include "engine/worker.h"
 #include "transport/tcp/tls.h"
@@ -70,13 +71,15 @@ static int check_options(const struct gw_options *options)
     if (options->lanes < 0 || options->lanes > GW_MAX_LANES)
         return gw_fail(options->lanes < 0 ? -EINVAL : -E2BIG, "lanes must be from 1 to %d, not %d",
                        GW_MAX_LANES, options->lanes);
-    if (options->flags & ~(uint64_t)(GW_NO_KERNEL | GW_NO_LOCAL | GW_ENCRYPT))
+    if (options->flags & ~(uint64_t)(GW_NO_KERNEL | GW_NO_LOCAL | GW_ENCRYPT | GW_PLAINTEXT))
         return gw_fail(-EINVAL, "the node flags 0x%" PRIx64 " are unknown", options->flags);
     if (options->flags & GW_NO_LOCAL && options->transport == GW_TRANSPORT_LOCAL)
         return gw_fail(-EINVAL, "GW_NO_LOCAL rules out the transport that was named");
     if (options->flags & GW_ENCRYPT && !gw_transport_allows(options->transport, GW_TRANSPORT_TCP))
         return gw_fail(-EINVAL, "the %s transport cannot encrypt; only tcp can",
                        gw_transport_name(options->transport));
+    if (options->flags & GW_ENCRYPT && options->flags & GW_PLAINTEXT)
+        return gw_fail(-EINVAL, "a node cannot both require encryption and ask for plaintext");
     if (options->max_requests < 0)
         return gw_fail(-EINVAL, "max_requests cannot be %d", options->max_requests);
     if (options->staging_bytes && options->staging_bytes < SMALLEST_STAGING)
@@ -150,18 +153,34 @@ static int open_local(gw_node *node, uint64_t flags)
     return node->no_local[0] ? 0 : gw_local_start(node);
 }
 
-static int allow_kernel(gw_node *node, uint64_t flags)
+/* Leaves `on` alone if the variable is unset or empty. */
+static int read_switch(const char *variable, bool *on)
 {
-    const char *setting = getenv("GPUWIRE_KERNEL");
+    static const char *const words[] = {"0", "1", "off", "on", "false", "true", "no", "yes"};
+    const char *setting = getenv(variable);
 
-    node->staging.kernel = !(flags & GW_NO_KERNEL);
-    if (!setting || !setting[0] || strcmp(setting, "1") == 0 || strcasecmp(setting, "on") == 0)
+    if (!setting || !setting[0])
         return 0;
-    if (strcmp(setting, "0") != 0 && strcasecmp(setting, "off") != 0)
-        return gw_fail(-EINVAL, "GPUWIRE_KERNEL is \"%s\"; write on, off, 1 or 0",
-                       GW_SHOWN(setting));
-    node->staging.kernel = false;
-    return 0;
+    for (size_t i = 0; i < GW_COUNT(words); i++) {
+        if (strcasecmp(setting, words[i]) == 0) {
+            *on = i % 2;
+            return 0;
+        }
+    }
+    return gw_fail(-EINVAL, "%s is \"%s\"; write on, off, 1 or 0", variable, GW_SHOWN(setting));
+}
+
+static int read_switches(gw_node *node, uint64_t flags)
+{
+    bool kernel = true;
+    bool plaintext = false;
+
+    int status = read_switch("GPUWIRE_KERNEL", &kernel);
+    if (status == 0)
+        status = read_switch("GPUWIRE_PLAINTEXT", &plaintext);
+    node->staging.kernel = kernel && !(flags & GW_NO_KERNEL);
+    node->allows_plaintext = (plaintext || flags & GW_PLAINTEXT) && !node->encrypts;
+    return status;
 }
 
 /* The lane workers' stagers come first, then the two of verbs. Each transport gets half. */
@@ -187,7 +206,8 @@ static int64_t poll_control(struct gw_loop *loop)
     int64_t marks = gw_marks_poll(node);
     int64_t verbs = node->verbs ? gw_verbs_poll(node->verbs) : GW_NEVER;
     int64_t movers = node->local ? gw_movers_poll(node->local->movers) : GW_NEVER;
-    return GW_MIN(GW_MIN(listener, marks), GW_MIN(verbs, movers));
+    int64_t validity = gw_validity_poll(node);
+    return GW_MIN(GW_MIN(GW_MIN(listener, marks), GW_MIN(verbs, movers)), validity);
 }
 
 static int start(gw_node *node, const struct gw_options *options)
@@ -207,7 +227,7 @@ static int start(gw_node *node, const struct gw_options *options)
         status =
             open_staging(node, options->staging_bytes ? options->staging_bytes : DEFAULT_STAGING);
     if (status == 0)
-        status = allow_kernel(node, options->flags);
+        status = read_switches(node, options->flags);
     if (status == 0)
         status = open_local(node, options->flags);
     if (status == 0)
@@ -239,6 +259,7 @@ int gw_open(const struct gw_options *options, gw_node **node)
         return gw_fail_memory();
     gw_mutex_init(&made->lock);
     gw_condition_init(&made->changed);
+    gw_validity_init(made);
 
     status = start(made, &wanted);
     if (status)

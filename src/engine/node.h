@@ -22,6 +22,7 @@ struct gw_node {
     uint8_t id[GW_NODE_ID_SIZE];
     enum gw_transport transport;
     bool encrypts;
+    bool allows_plaintext;
     int worker_count;
     int lanes;    /* 0 if only verbs carry data */
     int64_t spin; /* how long a thread with nothing to do stays awake */
@@ -65,6 +66,13 @@ struct gw_node {
     struct gw_counters counters[GW_TRANSPORTS][GW_PATHS];
     struct gw_chain events;
     struct gw_chain debts;
+    struct gw_chain inbound; /* see expiry.h */
+    struct gw_chain inbound_waiters;
+    struct gw_chain watched; /* see validity.h */
+
+    /* The control thread's own. */
+    struct gw_task start_watching;
+    int64_t next_watch; /* 0 while no region is watched */
 };
 
 static inline void gw_lock(gw_node *node)

@@ -14,6 +14,7 @@ struct gw_notification {
     struct gw_event_entry event;
     struct gw_link peer_link;
     gw_peer *peer;
+    uint64_t number;
     size_t length;
     char bytes[];
 };
@@ -22,6 +23,7 @@ struct gw_notification {
 void gw_notification_send(gw_request *request);
 void gw_notification_consume(struct gw_notification *note);
 void gw_notifications_discard(gw_peer *peer);
+void gw_notifications_drop_undelivered(gw_peer *peer);
 
 int gw_on_notify(gw_peer *peer, struct gw_reader *message);
 int gw_on_notified(gw_peer *peer, struct gw_reader *message);

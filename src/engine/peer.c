@@ -42,6 +42,7 @@ int gw_peer_create(gw_node *node, const char *address, int64_t deadline, gw_peer
         return gw_fail_memory();
     }
     *made = (gw_peer){.node = node,
+                      .clock_offset = INT64_MIN / 2,
                       .fd = -1,
                       .references = 1,
                       .open_parts = 1,
@@ -110,6 +111,7 @@ void gw_peer_fail_locked(gw_peer *peer, int status)
            "the connection to %s has ended: %s", peer->address, peer->error);
     peer->state = GW_PEER_CLOSING;
     gw_timer_clear(&node->timers, &peer->timer);
+    gw_notifications_drop_undelivered(peer);
 
     /* Newest first, so that no fence is lifted on the way. */
     for (struct gw_link *link = peer->requests.last, *earlier; link; link = earlier) {
@@ -162,17 +164,22 @@ static void depart_if_done(gw_peer *peer)
         gw_event_queue(peer->node, &peer->gone_event, GW_EVENT_GONE);
 }
 
+void gw_peer_part_closed_locked(gw_peer *peer)
+{
+    if (--peer->open_parts)
+        return;
+    peer->state = GW_PEER_CLOSED;
+    gw_debts_bequeath(peer);
+    gw_announce_locked(peer->node);
+    depart_if_done(peer);
+}
+
 void gw_peer_part_closed(gw_peer *peer)
 {
     gw_node *node = peer->node;
 
     gw_lock(node);
-    if (--peer->open_parts == 0) {
-        peer->state = GW_PEER_CLOSED;
-        gw_debts_bequeath(peer);
-        gw_announce_locked(node);
-        depart_if_done(peer);
-    }
+    gw_peer_part_closed_locked(peer);
     gw_unlock(node);
 }
 
@@ -219,6 +226,8 @@ int gw_disconnect(gw_peer *peer, int timeout_ms)
     int64_t deadline = gw_deadline(timeout_ms);
     bool busy;
 
+    if (gw_timeout_check(timeout_ms))
+        return -EINVAL;
     gw_lock(node);
     cut_off_locked(peer);
     while ((busy = peer->state != GW_PEER_CLOSED || peer->lingering) &&
@@ -230,7 +239,7 @@ int gw_disconnect(gw_peer *peer, int timeout_ms)
         return 0;
     return gw_fail(-EBUSY, "%s is cut off, but %s", peer->address,
                    mapped ? "has yet to let go of memory that it has mapped"
-                          : "a copy is under way");
+                          : "a copy is under way, or a put has yet to stop");
 }
 
 void gw_peer_free(gw_peer *peer)

@@ -4,6 +4,7 @@
 #define GW_ENGINE_PEER_H
 
 #include "engine/event.h"
+#include "engine/expiry.h"
 #include "engine/node.h"
 #include "engine/ready.h"
 #include "engine/verify/check.h"
@@ -17,7 +18,9 @@ struct gw_peer {
     char address[GW_ADDRESS_SIZE];
     _Atomic enum gw_peer_state state; /* changed under the lock */
     struct gw_channel channel;
-    atomic_bool jammed; /* a message could not be queued */
+    atomic_bool jammed;           /* a message could not be queued */
+    _Atomic int64_t clock_offset; /* see expiry.c */
+    _Atomic int64_t progress_at;  /* when bytes of its requests last moved */
 
     /* The control thread's own. */
     int fd;
@@ -34,7 +37,8 @@ struct gw_peer {
     uint64_t slice_bytes;
     int lane_count;
     enum gw_transport named; /* in its options */
-    bool encrypted;
+    uint64_t features;
+    bool encrypted;              /* every payload */
     enum gw_transport transport; /* the best */
     bool same_process;
     char no_local[GW_SENTENCE_SIZE];
@@ -50,7 +54,8 @@ struct gw_peer {
     struct gw_link link;
     size_t references;
     struct gw_local_link *local;
-    int open_parts; /* the control connection, each lane, the local link, each digest */
+    int open_parts; /* the control connection, each lane, the local link, each digest, each put that
+                       has yet to expire */
     bool lingering; /* closed here, but it may still hold mappings */
     bool known;     /* the program has the handle */
     bool quiet;     /* the program wants no events about it */
@@ -84,8 +89,11 @@ struct gw_peer {
     uint64_t last_notification;
     uint64_t notify_spent; /* credit that the peer has not given back */
     struct gw_chain notifications;
-    uint64_t notify_held; /* credit that we have not given back */
-    uint64_t notify_read; /* the part of it that we could */
+    struct gw_chain undelivered; /* behind a write that is past its expiry */
+    struct gw_inbound_waiter delivery;
+    uint64_t unflushed[GW_MEMORY_KINDS]; /* a bit for each of its GPUs that we wrote to by RDMA */
+    uint64_t notify_held;                /* credit that we have not given back */
+    uint64_t notify_read;                /* the part of it that we could */
 };
 
 /* Ends the connection with gw_error's sentence as the cause. From any thread. */
@@ -100,6 +108,7 @@ void gw_peer_part_closed(gw_peer *peer);
 /* With the lock held. */
 int gw_peer_create(gw_node *node, const char *address, int64_t deadline, gw_peer **peer);
 void gw_peer_fail_locked(gw_peer *peer, int status);
+void gw_peer_part_closed_locked(gw_peer *peer);
 void gw_peer_connected(gw_peer *peer);
 /* A lingering peer has unmapped, or died. */
 void gw_peer_let_go(gw_peer *peer);

@@ -239,10 +239,12 @@ int gw_plan_check(const struct gw_plan *plan, bool put, bool verifies)
 {
     for (size_t i = 0; i < plan->pair_count; i++) {
         const struct gw_pair *pair = &plan->pairs[i];
+        if (pair->local->why_stale)
+            return gw_region_check(pair->local);
         if (pair->local->withdrawn)
             return gw_fail(-ESTALE, "the local region has been deregistered");
         if (pair->remote->stale)
-            return gw_fail(-ESTALE, "the peer has deregistered the region");
+            return gw_fail_revoked();
         if (!(pair->remote->access & (put ? GW_WRITE : GW_READ)))
             return gw_fail(-EACCES, "the peer's region is not exposed for %s",
                            put ? "writing" : "reading");

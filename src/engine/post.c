@@ -1,14 +1,20 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* The calls that post a request. Whatever can be seen to be wrong is refused here. */
+#include "base/clock.h"
+#include "base/numbers.h"
 #include "base/sized.h"
 #include "engine/local/mapping.h"
 #include "engine/local/mover.h"
 #include "engine/mark.h"
+#include "engine/obstacle.h"
 #include "engine/peer.h"
 #include "engine/region.h"
 #include "engine/request.h"
+#include "engine/validity.h"
 
 #include <stdlib.h>
+
+#define MAPPING_PATIENCE GW_SECOND
 
 struct work {
     gw_peer *peer;
@@ -26,7 +32,35 @@ static int check_options(const struct gw_transfer_options *options)
                        options->notification_length, GW_MAX_NOTIFICATION);
     if (options->notification_length && !options->notification)
         return gw_fail(-EINVAL, "the notification has a length, but its bytes are NULL");
+    if (options->after_count > GW_MAX_AFTER)
+        return gw_fail(-E2BIG, "%zu streams to follow are more than the limit of %d",
+                       options->after_count, GW_MAX_AFTER);
     return gw_timeout_check(options->timeout_ms);
+}
+
+/* Revocations of stale regions are queued before the notification, so they reach the peer first. */
+static int validate_memory(const gw_request *request)
+{
+    for (size_t i = 0; request->plan && i < request->plan->pair_count; i++)
+        gw_region_validate(request->plan->pairs[i].local, GW_END_MAPPINGS);
+    return request->notifies ? gw_granted_regions_validate(request->peer->node, GW_END_MAPPINGS)
+                             : 0;
+}
+
+/* Once a stream is held, the driver may block the calls that map a peer's memory. */
+static void wait_for_mappings(const gw_request *request)
+{
+    gw_peer *peer = request->peer;
+    int64_t deadline = gw_now() + MAPPING_PATIENCE;
+    const char *why;
+
+    gw_lock(peer->node);
+    while (peer->state == GW_PEER_CONNECTED && peer->transport == GW_TRANSPORT_LOCAL &&
+           (peer->unrouted.first ||
+            (request->plan && gw_mapping_obstacle(request->plan, &why) == -EINPROGRESS)) &&
+           gw_condition_wait(&peer->node->changed, &peer->node->lock, deadline))
+        continue;
+    gw_unlock(peer->node);
 }
 
 /* The mark goes first: the two streams may be one, and the mark must not sit behind the hold. */
@@ -35,13 +69,16 @@ static int order_with_streams(gw_request *request, const struct gw_transfer_opti
     const struct gw_device *nearby =
         request->plan ? &request->plan->pairs[0].local->placement.device : NULL;
     struct gw_device device;
+    int status = 0;
 
-    int status = options->after ? gw_mark_place(options->after, nearby, &request->mark) : 0;
+    for (size_t i = 0; options->after && i < GW_MAX(options->after_count, 1) && status == 0; i++)
+        status = gw_mark_place(&options->after[i], nearby, &request->mark);
     if (status || !options->before)
         return status;
     status = gw_stream_device(options->before, nearby, &device);
     if (status)
         return status;
+    wait_for_mappings(request);
     request->hold_ops = gw_memory_ops(device.kind);
     return request->hold_ops->stream_hold(device.index, options->before->handle, &request->hold);
 }
@@ -66,14 +103,13 @@ static int start(gw_request *request, const struct gw_transfer_options *options,
 {
     gw_node *node = request->peer->node;
 
-    int status = order_with_streams(request, options);
-    if (status)
+    int status = validate_memory(request);
+    if (status || (status = order_with_streams(request, options)))
         return status;
-    int64_t deadline = gw_node_deadline(node, options->timeout_ms);
     gw_lock(node);
     status = admit_locked(request);
     if (status == 0)
-        gw_request_start(request, deadline, handle_wanted);
+        gw_request_start(request, options->timeout_ms, handle_wanted);
     struct gw_mover *mover = status ? NULL : request->route.mover;
     struct gw_slice *slice = status ? NULL : gw_slice_for_poster(request);
     gw_unlock(node);

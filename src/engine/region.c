@@ -2,11 +2,13 @@
 #include "engine/region.h"
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/numbers.h"
 #include "base/sized.h"
 #include "engine/grant.h"
 #include "engine/local/mover.h"
 #include "engine/mark.h"
+#include "engine/peer.h"
 #include "engine/verbs/pins.h"
 #include "engine/wire.h"
 
@@ -31,7 +33,7 @@ static gw_region *find(void *const *tree, const gw_region *key,
                        int (*compare)(const void *, const void *))
 {
     gw_region **found = tfind(key, tree, compare);
-    return found && (*found)->access ? *found : NULL;
+    return found && ((*found)->access || (*found)->why_stale) ? *found : NULL;
 }
 
 gw_region *gw_region_named(gw_node *node, const char *name)
@@ -108,7 +110,9 @@ int gw_register(gw_node *node, void *memory, uint64_t length,
                         .placement = placement,
                         .gate.emptied = gate_emptied,
                         .references = 1};
-    status = gw_pins_open(made);
+    status = gw_identity_take(made, &wanted);
+    if (status == 0)
+        status = gw_pins_open(made);
     if (status) {
         free(made);
         return status;
@@ -148,11 +152,15 @@ static int reserve_name_locked(gw_region *region, const char *name)
     gw_node *node = region->node;
 
     if (region->withdrawn)
-        return gw_fail(-ESTALE, "the region is being deregistered");
+        return gw_region_check(region);
     if (region->name)
         return gw_fail(-EEXIST, "the region is exposed as \"%s\" already", GW_SHOWN(region->name));
-    if (tfind(&(gw_region){.name = (char *)name}, &node->regions_by_name, compare_names))
+    gw_region **holder =
+        tfind(&(gw_region){.name = (char *)name}, &node->regions_by_name, compare_names);
+    if (holder && !(*holder)->why_stale)
         return gw_fail(-EEXIST, "another region is exposed as \"%s\"", GW_SHOWN(name));
+    if (holder)
+        forget_name_locked(*holder);
     region->name = strdup(name);
     if (region->name && tsearch(region, &node->regions_by_name, compare_names) &&
         tsearch(region, &node->regions_by_id, compare_ids))
@@ -195,7 +203,9 @@ int gw_expose_after(gw_region *region, const char *name, unsigned access,
         return status;
 
     gw_node *node = region->node;
+    gw_region_validate(region, GW_END_MAPPINGS);
     gw_lock(node);
+    gw_region_validate_locked(gw_region_named(node, name));
     status = reserve_name_locked(region, name);
     gw_unlock(node);
     if (status) {
@@ -205,7 +215,7 @@ int gw_expose_after(gw_region *region, const char *name, unsigned access,
     gw_pins_expose(region, access);
 
     gw_lock(node);
-    region->access = access;
+    region->access = region->withdrawn ? 0 : access;
     region->mark = mark;
     if (mark) {
         region->ready_status = -EINPROGRESS;
@@ -226,11 +236,42 @@ static void withdraw_locked(gw_region *region)
         return;
     region->withdrawn = true;
     region->access = 0;
-    forget_name_locked(region);
-    if (region->mark)
-        region->mark->owner = NULL;
     gw_gate_close(&region->gate);
     gw_grants_revoke(region);
+}
+
+void gw_region_invalidate(gw_region *region, const char *why)
+{
+    if (region->withdrawn)
+        return;
+    region->why_stale = why;
+    withdraw_locked(region);
+    gw_region_check(region);
+    gw_log(GW_LOG_WARN, "%s", gw_error());
+}
+
+gw_region *gw_region_validate_locked(gw_region *region)
+{
+    if (!region)
+        return NULL;
+    gw_node *node = region->node;
+
+    region->references++;
+    gw_unlock(node);
+    gw_region_validate(region, GW_EVERY_MAPPING);
+    gw_lock(node);
+    bool named = region->name;
+    gw_region_release(region);
+    return named ? region : NULL;
+}
+
+int gw_region_check(const gw_region *region)
+{
+    if (region && region->why_stale)
+        return gw_fail(-ESTALE, "the region%s%s is stale, and has to be registered again: %s",
+                       region->name ? " " : "", region->name ? GW_SHOWN(region->name) : "",
+                       region->why_stale);
+    return !region || region->withdrawn ? gw_served_outcome(-ECANCELED) : 0;
 }
 
 static const char *still_used_by(gw_region *region)
@@ -250,8 +291,14 @@ int gw_deregister(gw_region *region, int timeout_ms)
     int64_t deadline = gw_deadline(timeout_ms);
     const char *user;
 
+    if (gw_timeout_check(timeout_ms))
+        return -EINVAL;
     gw_lock(node);
     withdraw_locked(region);
+    forget_name_locked(region);
+    if (region->mark)
+        region->mark->owner = NULL;
+    region->mark = NULL;
     while ((user = still_used_by(region)) &&
            gw_condition_wait(&node->changed, &node->lock, deadline))
         continue;
@@ -275,8 +322,8 @@ int gw_served_outcome(int status)
 
 static int admit_locked(struct gw_served *served, gw_region *region, enum gw_access access)
 {
-    if (!region)
-        return gw_served_outcome(-ECANCELED);
+    if (!region || region->withdrawn)
+        return gw_region_check(region);
     if (!(region->access & access) || region->ready_status)
         return gw_fail(-EACCES, "the region is not exposed for %s",
                        access == GW_READ ? "reading" : "writing");
@@ -285,21 +332,40 @@ static int admit_locked(struct gw_served *served, gw_region *region, enum gw_acc
             return gw_fail(-ERANGE, "a range lies outside the region");
     region->references++;
     served->region = region;
+    served->inbound.region = region;
     served->span.base = region->base;
     served->span.placement = region->placement;
     served->span.gate = &region->gate;
     return 0;
 }
 
-int gw_served_open(gw_node *node, uint64_t region, enum gw_access access, struct gw_reader *ranges,
+static int validate_served(struct gw_served *served)
+{
+    gw_region *region = served->region;
+
+    gw_region_validate(region, GW_END_MAPPINGS);
+    if (!gw_gate_is_closed(&region->gate))
+        return 0;
+    gw_node *node = region->node;
+    gw_lock(node);
+    int status = gw_region_check(region);
+    gw_region_release(region);
+    gw_unlock(node);
+    return status;
+}
+
+int gw_served_open(gw_peer *peer, uint64_t region, enum gw_access access, struct gw_reader *ranges,
                    uint32_t count, uint64_t bytes, struct gw_served **served)
 {
+    gw_node *node = peer->node;
+
     if (count > GW_SPAN_RANGES || bytes == 0 || bytes > node->staging.buffer_size)
         return gw_fail(-EPROTO, "the peer asked for more at once than was agreed");
     struct gw_served *made = malloc(sizeof *made + count * sizeof *made->ranges);
     if (!made)
         return gw_fail_memory();
-    made->span = (struct gw_span){.ranges = {made->ranges, count}, .bytes = bytes};
+    *made = (struct gw_served){.span = {.ranges = {made->ranges, count}, .bytes = bytes},
+                               .inbound.peer = peer};
 
     int status;
     if (gw_read_ranges(ranges, &made->span.ranges) != bytes || ranges->failed) {
@@ -309,20 +375,20 @@ int gw_served_open(gw_node *node, uint64_t region, enum gw_access access, struct
         status = admit_locked(made, gw_region_numbered(node, region), access);
         gw_unlock(node);
     }
-    if (status)
+    if (status || (status = validate_served(made)))
         free(made);
     else
         *served = made;
     return status;
 }
 
-int gw_served_read(gw_node *node, enum gw_access access, struct gw_reader *stretch,
+int gw_served_read(gw_peer *peer, enum gw_access access, struct gw_reader *stretch,
                    struct gw_served **served)
 {
     uint64_t region = gw_read_u64(stretch);
     uint32_t bytes = gw_read_u32(stretch);
     uint16_t count = gw_read_u16(stretch);
-    return gw_served_open(node, region, access, stretch, count, bytes, served);
+    return gw_served_open(peer, region, access, stretch, count, bytes, served);
 }
 
 void gw_served_close(struct gw_served *served)

@@ -4,13 +4,16 @@
 #define GW_ENGINE_REGION_H
 
 #include "base/codec.h"
+#include "engine/expiry.h"
 #include "engine/node.h"
+#include "engine/validity.h"
 
 struct gw_region {
     gw_node *node;
     char *base;
     uint64_t length;
     struct gw_placement placement;
+    struct gw_identity identity;
     uint64_t id;         /* never reused, so a stale handle finds nothing */
     struct gw_gate gate; /* for peers' transfers; ours use their request's */
 
@@ -22,25 +25,28 @@ struct gw_region {
     struct gw_mark *mark;
     int ready_status; /* -EINPROGRESS until the owner's stream gets to the mark */
     bool withdrawn;
+    const char *why_stale; /* set if it was withdrawn because its memory has gone */
     struct gw_pins *pins;
 
     /* Peers that reach the memory with no thread of ours involved, and so must be told to stop. */
     struct gw_chain grants;
     struct gw_timer revoke_timer;
+    struct gw_link watch_link;
 };
 
 /* Ranges of a region that a peer has asked for, checked. Holds a reference to the region. */
 struct gw_served {
     struct gw_span span;
     gw_region *region;
+    struct gw_inbound inbound;
     struct gw_range ranges[];
 };
 
 /* Reads `count` ranges from the peer. A status other than -EPROTO is the answer to give it. */
-int gw_served_open(gw_node *node, uint64_t region, enum gw_access access, struct gw_reader *ranges,
+int gw_served_open(gw_peer *peer, uint64_t region, enum gw_access access, struct gw_reader *ranges,
                    uint32_t count, uint64_t bytes, struct gw_served **served);
 /* The same for what gw_write_stretch wrote. */
-int gw_served_read(gw_node *node, enum gw_access access, struct gw_reader *stretch,
+int gw_served_read(gw_peer *peer, enum gw_access access, struct gw_reader *stretch,
                    struct gw_served **served);
 void gw_served_close(struct gw_served *served);
 
@@ -49,9 +55,15 @@ int gw_served_outcome(int status);
 
 int gw_name_check(const char *name);
 
-/* With the lock held. */
+/* With the lock held. These two also find a stale region, so that a peer can be told why. */
 gw_region *gw_region_named(gw_node *node, const char *name);
 gw_region *gw_region_numbered(gw_node *node, uint64_t id);
 void gw_region_release(gw_region *region);
+void gw_region_invalidate(gw_region *region, const char *why);
+/* Drops the lock to validate the region. Gives it back, or NULL if it was deregistered meanwhile.
+ */
+gw_region *gw_region_validate_locked(gw_region *region);
+/* -ESTALE, with the cause, if it has been withdrawn or is NULL. */
+int gw_region_check(const gw_region *region);
 
 #endif

@@ -47,6 +47,8 @@ static int check_offer_locked(gw_region *region, const char *name)
 {
     if (!region)
         return gw_fail(-ENOENT, "no region is exposed as \"%s\"", GW_SHOWN(name));
+    if (region->withdrawn)
+        return gw_region_check(region);
     if (region->ready_status == -EINPROGRESS)
         return gw_fail(-EINPROGRESS, "its stream has not got to the region yet");
     return region->ready_status ? gw_fail(-EIO, "the stream that fills the region failed") : 0;
@@ -69,7 +71,7 @@ int gw_on_lookup(gw_peer *peer, struct gw_reader *message)
     memcpy(name, bytes, length);
 
     gw_lock(peer->node);
-    gw_region *region = gw_region_named(peer->node, name);
+    gw_region *region = gw_region_validate_locked(gw_region_named(peer->node, name));
     int status = check_offer_locked(region, name);
     if (status == 0 && peer->verbs)
         status = gw_keys_write(region, &keys, &keys_size, &direct);
@@ -229,7 +231,7 @@ int gw_lookup(gw_peer *peer, const char *name, int timeout_ms, gw_remote **remot
     if (!peer || !remote)
         return gw_fail_null(peer ? "remote" : "peer");
     int status = gw_name_check(name);
-    if (status)
+    if (status || (status = gw_timeout_check(timeout_ms)))
         return status;
     gw_remote *made = calloc(1, sizeof *made);
     if (!made)

@@ -26,6 +26,10 @@ struct gw_remote {
     struct gw_target *target;
 };
 
+#define gw_fail_revoked()                                                                      \
+    gw_fail(-ESTALE, "the peer has deregistered the region, or its memory there was freed or " \
+                     "moved")
+
 /* With the lock held. */
 void gw_target_release(struct gw_target *target);
 

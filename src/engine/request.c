@@ -40,8 +40,47 @@ static const char *what_it_waited_for(const gw_request *request)
         return "its stream";
     if (request->queue_link.chain == &request->peer->unrouted)
         return "the peer to share its memory";
-    return request->queue_link.chain ? "the peer to account for an earlier put that failed"
+    return request->queue_link.chain ? "the peer to confirm that an earlier, failed put has stopped"
                                      : "the requests before its fence";
+}
+
+void gw_request_progressed(gw_request *request, int64_t now)
+{
+    atomic_store_explicit(&request->progress_at, now, memory_order_relaxed);
+    atomic_store_explicit(&request->peer->progress_at, now, memory_order_relaxed);
+}
+
+/* Whether other requests' progress brings this one nearer to its turn. */
+static bool is_queued(const gw_request *request)
+{
+    const gw_peer *peer = request->peer;
+
+    if (request->phase == GW_REQUEST_NOTIFYING || request->queue_link.chain == &peer->unrouted)
+        return false;
+    /* An earlier request may be holding the stream that this one follows. */
+    if (request->mark)
+        return peer->requests.first != &request->peer_link;
+    /* A lane reports progress to each request that has a slice in it. */
+    return request->phase != GW_REQUEST_MOVING || request->bytes_left ||
+           request->route.carrier != GW_BY_LANES;
+}
+
+static void check_progress(gw_request *request)
+{
+    gw_peer *peer = request->peer;
+    int limit_ms = peer->node->timeout_ms;
+    int64_t own = request->progress_at;
+    int64_t others = is_queued(request) ? peer->progress_at : 0;
+    int64_t due = GW_MAX(own, others) + limit_ms * GW_MS;
+
+    if (gw_now() < due)
+        gw_timer_set(&peer->node->timers, &request->timer, due);
+    else
+        gw_request_abort(request,
+                         gw_fail(-ETIMEDOUT,
+                                 "a request to %s made no progress for %g s, the node's timeout, "
+                                 "while it waited for %s",
+                                 peer->address, limit_ms / 1000.0, what_it_waited_for(request)));
 }
 
 static void timer_fired(struct gw_timer *timer)
@@ -49,7 +88,9 @@ static void timer_fired(struct gw_timer *timer)
     gw_request *request = GW_OWNER(timer, gw_request, timer);
 
     if (request->status)
-        release_hold(request);
+        gw_request_advance(request);
+    else if (request->needs_progress)
+        check_progress(request);
     else
         gw_request_abort(request, gw_fail(-ETIMEDOUT,
                                           "the deadline passed while a request to %s waited for %s",
@@ -118,18 +159,27 @@ static void stream_reached(void *owner, int status)
 {
     gw_request *request = owner;
 
-    request->mark = NULL;
+    request->mark = gw_mark_take_next(request->mark, status);
+    request->progress_at = gw_now();
     if (status)
         gw_request_abort(request, status);
+    else if (request->mark)
+        gw_mark_watch_locked(request->peer->node, request->mark, request, stream_reached);
     else
         gw_request_advance(request);
 }
 
-void gw_request_start(gw_request *request, int64_t deadline, bool handle_wanted)
+void gw_request_start(gw_request *request, int timeout_ms, bool handle_wanted)
 {
     gw_peer *peer = request->peer;
     gw_node *node = peer->node;
+    int limit_ms = timeout_ms ? timeout_ms : node->timeout_ms;
+    int64_t now = gw_now();
+    int64_t due = limit_ms == GW_FOREVER ? GW_NEVER : now + limit_ms * GW_MS;
 
+    request->needs_progress = timeout_ms == 0;
+    request->deadline = timeout_ms ? due : GW_NEVER;
+    request->progress_at = now;
     request->references = 1; /* until it has ended, and its event has been read */
     node->request_count++;
     if (handle_wanted) {
@@ -146,7 +196,7 @@ void gw_request_start(gw_request *request, int64_t deadline, bool handle_wanted)
     if (peer->unseen_failures)
         request->dooms_fences_until = peer->posts;
     gw_chain_append(&peer->requests, &request->peer_link);
-    gw_timer_set(&node->timers, &request->timer, deadline);
+    gw_timer_set(&node->timers, &request->timer, due);
     if (request->mark)
         gw_mark_watch_locked(node, request->mark, request, stream_reached);
     gw_request_advance(request);
@@ -177,19 +227,41 @@ static bool may_move(gw_request *request)
     return true;
 }
 
+static void end_if_stopped(gw_request *request)
+{
+    gw_peer *peer = request->peer;
+    int64_t now = gw_now();
+    int64_t due = GW_NEVER;
+
+    if (gw_gate_is_empty(&request->gate)) {
+        due = request->slices || request->lost_slices ? request->expires_at : 0;
+        if (now >= due) {
+            gw_request_end(request);
+            return;
+        }
+        peer->open_parts += !request->expiring;
+        request->expiring = true;
+    }
+    if (now >= request->failed_at + HOLD_GRACE)
+        release_hold(request);
+    if (request->hold)
+        due = GW_MIN(due, request->failed_at + HOLD_GRACE);
+    gw_timer_set(&peer->node->timers, &request->timer, due);
+}
+
 void gw_request_advance(gw_request *request)
 {
     if (request->phase == GW_REQUEST_ENDED)
         return;
     if (request->status) {
-        if (gw_gate_is_empty(&request->gate))
-            gw_request_end(request);
+        end_if_stopped(request);
         return;
     }
     if (request->phase == GW_REQUEST_WAITING) {
         if (!may_move(request))
             return;
         request->phase = GW_REQUEST_MOVING;
+        request->progress_at = gw_now();
         request->bytes_left = request->bytes;
         if (request->bytes)
             gw_carriers[request->route.carrier].offer(request);
@@ -215,7 +287,12 @@ static void fail(gw_request *request, int status, bool seen)
 
     if (request->phase == GW_REQUEST_ENDED || request->status)
         return;
+    if (request->phase == GW_REQUEST_NOTIFYING && request->plan && !seen && status != -EIO)
+        status = gw_fail(request->put ? status : -ENOMSG,
+                         "every byte has arrived, but the notification was not confirmed: %s",
+                         gw_error());
     request->status = status;
+    request->failed_at = gw_now();
     request->error = strdup(gw_error());
     gw_log(status == -EBADMSG ? GW_LOG_WARN : GW_LOG_INFO, "a request to %s failed: %s",
            peer->address, gw_error());
@@ -227,8 +304,6 @@ static void fail(gw_request *request, int status, bool seen)
         request->mark->owner = NULL;
     request->mark = NULL;
     gw_gate_close(&request->gate);
-    gw_timer_set(&peer->node->timers, &request->timer,
-                 request->hold ? gw_now() + HOLD_GRACE : GW_NEVER);
     gw_request_advance(request);
 }
 
@@ -289,6 +364,8 @@ void gw_request_end(gw_request *request)
     if (request->reports)
         gw_event_queue(node, &request->event, GW_EVENT_DONE);
     advance_fences(peer);
+    if (request->expiring)
+        gw_peer_part_closed_locked(peer);
     if (!request->reports) {
         node->request_count--;
         gw_request_release(request);
@@ -355,10 +432,12 @@ void gw_request_free(gw_request *request)
     gw_node *node = request->peer->node;
 
     gw_lock(node);
-    if (request->phase != GW_REQUEST_ENDED)
-        request->reports = true;
-    else if (!request->reports)
-        mark_seen(request);
+    if (request->phase == GW_REQUEST_ENDED && request->failure_unseen && !request->reports) {
+        request->references++;
+        node->request_count++;
+        gw_event_queue(node, &request->event, GW_EVENT_DONE);
+    }
+    request->reports = true;
     gw_unlink(&request->handle_link);
     gw_request_release(request);
     gw_unlock(node);

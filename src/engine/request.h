@@ -31,7 +31,11 @@ struct gw_request {
     bool fenced;
     bool verifies;
     uint64_t tag;
+    int64_t deadline;    /* GW_NEVER unless it has a timeout of its own */
+    bool needs_progress; /* it has none, so the node's applies */
     struct gw_gate gate; /* of the local memory; closed by a failure */
+    _Atomic int64_t progress_at;
+    _Atomic int64_t expires_at; /* until then, slices of a put may land */
 
     /* Under the lock. */
     size_t references;
@@ -54,7 +58,10 @@ struct gw_request {
     size_t slices;       /* out with a path */
     size_t checks;
 
-    bool in_debt; /* ended, but those slices may yet land */
+    bool lost_slices; /* the connection closed with some unanswered */
+    bool expiring;    /* failed, and keeps its peer from closing until `expires_at` */
+    bool in_debt;     /* ended, and its slices are still unanswered */
+    int64_t failed_at;
 
     uint64_t number;
     uint64_t dooms_fences_until; /* of the requests before it, one failed when `posts` was this */
@@ -75,10 +82,13 @@ gw_request *gw_request_create(gw_peer *peer, const void *notification, size_t le
 /* For one that was never started. */
 void gw_request_destroy(gw_request *request);
 
+/* From any thread: some of its bytes have moved. */
+void gw_request_progressed(gw_request *request, int64_t now);
+
 /* With the lock held. */
-void gw_request_start(gw_request *request, int64_t deadline, bool handle_wanted);
+void gw_request_start(gw_request *request, int timeout_ms, bool handle_wanted);
 void gw_request_advance(gw_request *request);
-/* Fails it with gw_error's sentence, as soon as its memory is left alone. */
+/* Fails it with gw_error's sentence. It ends once its memory is left alone and it has stopped. */
 void gw_request_abort(gw_request *request, int status);
 void gw_request_end(gw_request *request);
 void gw_request_reported(gw_request *request);

@@ -120,6 +120,7 @@ void gw_slice_back(gw_request *request, int status)
 {
     if (status)
         gw_request_abort(request, status);
+    gw_request_progressed(request, gw_now());
     request->slices--;
     if (request->phase != GW_REQUEST_ENDED)
         gw_request_advance(request);
@@ -153,6 +154,7 @@ void gw_slice_lose(struct gw_slice *slice)
     gw_node *node = peer->node;
 
     gw_lock(node);
+    slice->request->lost_slices = true;
     if (slice->put)
         gw_debt_lose(peer);
     gw_slice_back(slice->request, 0);

@@ -4,9 +4,9 @@
 #include "base/clock.h"
 #include "base/hash.h"
 #include "base/numbers.h"
+#include "base/user_copy.h"
 
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 
 int gw_staging_open(struct gw_staging *staging, uint64_t buffer_size, const int *counts,
@@ -154,16 +154,14 @@ static int issue(struct gw_buffer *buffer, const struct gw_span *span, uint64_t 
                              .sums = action == SUM,
                              .copies_only = span->placement.copies_only != NULL};
 
+    if (gw_span_on_host(span))
+        return gather ? gw_copy_from_user(buffer->bytes + from, parts, (int)batch.count, to - from)
+                      : gw_copy_to_user(parts, (int)batch.count, buffer->bytes + from, to - from);
     for (size_t i = 0; i < batch.count; from += parts[i++].iov_len) {
         char *part = parts[i].iov_base;
-        char *staged = buffer->bytes + from;
         uint64_t place = batch.sums ? i * GW_HASH_SUMS * sizeof(uint64_t) : from;
         segments[i] = (struct gw_segment){(uint64_t)(part - span->base), place, parts[i].iov_len};
-        if (gw_span_on_host(span))
-            memcpy(gather ? staged : part, gather ? part : staged, parts[i].iov_len);
     }
-    if (gw_span_on_host(span))
-        return 0;
     int status =
         gw_memory_ops(buffer->device.kind)->queue_copy(queue_of(buffer), slot_of(buffer), &batch);
     return status ? status : -EINPROGRESS;
@@ -207,7 +205,7 @@ bool gw_buffer_can_sum(const struct gw_buffer *buffer, const struct gw_span *spa
         if (span->ranges.at[i].length < GW_HASH_SUMMED_FROM ||
             span->ranges.at[i].length > GW_BATCH_GRAIN)
             return false;
-    return !span->placement.copies_only &&
+    return !gw_span_on_host(span) && !span->placement.copies_only &&
            !gw_memory_ops(device.kind)
                 ->queue_no_kernel(buffer->stager->queues[device.kind][device.index]);
 }

@@ -41,6 +41,8 @@ int gw_wait(gw_request *request, int timeout_ms)
 {
     if (!request)
         return gw_fail_null("request");
+    if (gw_timeout_check(timeout_ms))
+        return -EINVAL;
     gw_node *node = request->peer->node;
     int64_t deadline = gw_deadline(timeout_ms);
     int status = 0;
@@ -65,6 +67,8 @@ int gw_wait_any(gw_request *const *requests, size_t count, int timeout_ms, size_
 
     if (!requests || !index)
         return gw_fail_null(requests ? "index" : "requests");
+    if (gw_timeout_check(timeout_ms))
+        return -EINVAL;
     for (size_t i = 0; i < count; i++) {
         if (requests[i] && first && requests[i]->peer->node != first->peer->node)
             return gw_fail(-EINVAL, "the requests belong to different nodes");

@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-#define LANE_MAGIC "GWL1"
+#define LANE_MAGIC "GWL2"
 #define MAGIC_SIZE (sizeof LANE_MAGIC - 1)
 #define FAULT_CODE 1
 
@@ -14,6 +14,7 @@
 static const int statuses[] = {
     0,          -EIO,         -ESTALE,     -ERANGE,          -EACCES,       -ENOENT,
     -ECANCELED, -EINPROGRESS, -ECONNRESET, -EPROTONOSUPPORT, -EHOSTUNREACH, -ECONNREFUSED,
+    -EFAULT,    -EMFILE,      -ETIME,
 };
 
 uint8_t gw_wire_code(int status)
@@ -130,6 +131,7 @@ void gw_write_frame_header(struct gw_writer *writer, const struct gw_frame_heade
     gw_write_u16(writer, header->details_size);
     gw_write_u32(writer, header->bytes);
     gw_write_u64(writer, header->region);
+    gw_write_u64(writer, (uint64_t)header->expiry);
 }
 
 bool gw_read_frame_header(const void *bytes, struct gw_frame_header *header)
@@ -141,6 +143,7 @@ bool gw_read_frame_header(const void *bytes, struct gw_frame_header *header)
     header->details_size = gw_read_u16(&reader);
     header->bytes = gw_read_u32(&reader);
     header->region = gw_read_u64(&reader);
+    header->expiry = (int64_t)gw_read_u64(&reader);
     return header->type >= GW_FRAME_PUT && header->type <= GW_FRAME_ACK &&
            header->slot < GW_FRAME_SLOTS && header->details_size <= GW_FRAME_DETAILS_LIMIT;
 }

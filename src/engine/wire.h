@@ -7,7 +7,11 @@
 #include "engine/span.h"
 #include "transport/tcp/tls.h"
 
-#define GW_WIRE_VERSION 1
+#define GW_WIRE_VERSION 2
+
+/* A connection has the features that both nodes offer. Bits that a node does not know are ignored.
+ */
+#define GW_FEATURE_PLAINTEXT UINT64_C(1)
 
 enum gw_message_type {
     GW_HELLO = 1,
@@ -37,6 +41,9 @@ enum gw_message_type {
     GW_RAIL = 23,
     GW_CHECK = 24,
     GW_CHECKED = 25,
+    GW_LANE = 26,
+    /* On the Unix socket again; SHARE answers it. */
+    GW_TEST = 27,
 };
 
 /* Errno values differ between machines, so a status travels as a code. */
@@ -71,10 +78,7 @@ void gw_write_lane_hello(struct gw_writer *writer, const struct gw_lane_hello *h
 bool gw_may_be_lane_hello(const void *bytes, size_t size);
 void gw_read_lane_hello(const void *bytes, struct gw_lane_hello *hello);
 
-/*
- * PUT and GET carry ranges, and ACK an outcome, as their details. PUT and DATA go on with a payload
- * and one byte that says whether it is sound: a sender that gives up half-way pads with zeros.
- */
+/* PUT and GET carry ranges, and ACK an outcome, as their details. PUT and DATA have a payload. */
 enum gw_frame_type { GW_FRAME_PUT = 1, GW_FRAME_GET = 2, GW_FRAME_DATA = 3, GW_FRAME_ACK = 4 };
 
 struct gw_frame_header {
@@ -83,9 +87,10 @@ struct gw_frame_header {
     uint16_t details_size;
     uint32_t bytes;
     uint64_t region;
+    int64_t expiry; /* of a PUT */
 };
 
-#define GW_FRAME_HEADER_SIZE 16
+#define GW_FRAME_HEADER_SIZE 24
 #define GW_FRAME_SLOTS 64
 #define GW_FRAME_DETAILS_LIMIT (GW_SPAN_RANGES * GW_WIRE_RANGE_SIZE)
 void gw_write_frame_header(struct gw_writer *writer, const struct gw_frame_header *header);

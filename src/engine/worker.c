@@ -1,11 +1,17 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "engine/worker.h"
 
+#include "base/numbers.h"
+#include "engine/lanes/lane.h"
+
 #include <stdlib.h>
 
 static int64_t poll_worker(struct gw_loop *loop)
 {
-    return gw_stager_poll(GW_OWNER(loop, struct gw_worker, loop)->stager);
+    struct gw_worker *worker = GW_OWNER(loop, struct gw_worker, loop);
+    int64_t copies = gw_stager_poll(worker->stager);
+    int64_t lanes = gw_lanes_poll(worker);
+    return GW_MIN(copies, lanes);
 }
 
 int gw_workers_start(gw_node *node)
@@ -22,7 +28,9 @@ int gw_workers_start(gw_node *node)
 
 void gw_workers_stop(gw_node *node)
 {
-    for (int i = 0; node->workers && i < node->worker_count; i++)
+    for (int i = 0; node->workers && i < node->worker_count; i++) {
         gw_loop_stop(&node->workers[i].loop);
+        gw_record_pool_empty(&node->workers[i].records);
+    }
     free(node->workers);
 }

@@ -4,12 +4,16 @@
 #define GW_ENGINE_WORKER_H
 
 #include "engine/node.h"
+#include "transport/tcp/records.h"
 
 struct gw_worker {
     struct gw_loop loop;
     struct gw_stager *stager;
     struct gw_chain digests; /* waiting their turn */
     int digests_running;
+    struct gw_chain busy_lanes;
+    int64_t next_lane_check;
+    struct gw_record_pool records;
 };
 
 int gw_workers_start(gw_node *node);

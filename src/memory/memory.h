@@ -16,6 +16,7 @@ struct gw_placement {
     bool writable;
     /* Why only the driver's own copies may touch this device memory; NULL if anything may. */
     const char *copies_only;
+    uint64_t smallest_mapping; /* of those that it crosses; 0 if it lies in one */
 };
 
 struct gw_bases {
@@ -100,6 +101,9 @@ struct gw_memory_ops {
     int (*copy)(int index, void *to, const void *from, uint64_t length);
 
     /* The rest is for memory that the CPU cannot reach, and NULL for the host. */
+
+    /* A number that changes when the memory at an address is freed or remapped. It never waits. */
+    int (*buffer_id)(int index, const void *address, uint64_t *id);
 
     /* Readies host memory for copies by every device of this kind: by pinning, where it can. */
     int (*pin)(int index, void *memory, uint64_t length);

@@ -1,10 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 # Black-box tests of the library, through gpuwire.h only. run-suite runs them without CTest.
-set(programs
-  absent addresses bad_input connect conventions cut_off devices driver_faults events fences guest
-  holds kernel keys layouts long_lists mappings memory_kinds neighbours notifications paths rdma
-  regions requests rounds segments sharing slow_network staging static stopped_peer strays streams
-  threads)
+file(GLOB programs CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.c)
+list(TRANSFORM programs REPLACE "^test_(.*)\\.c$" "\\1")
 # The transports that need no lab.
 set(native_transports tcp local)
 

@@ -176,6 +176,19 @@ static void request_freed_while_it_runs_still_counts(void)
     assert_buffers(user);
 }
 
+static void failure_freed_unread_still_counts_and_is_reported(void)
+{
+    struct side *user = link_new(LENGTH, NULL);
+    gw_request *failed = start_stuck(user, 1);
+    size_t index;
+
+    assert_ok(gw_wait_any(&failed, 1, PATIENCE_MS, &index));
+    gw_request_free(failed);
+    assert_ends(start_notify(user->peer, "all arrived", &fenced), -ECANCELED);
+    assert_status(expect_event(user->node, GW_EVENT_DONE)->status, -ETIMEDOUT);
+    assert_fence_passes(user);
+}
+
 static void waiting_fence_keeps_its_own_deadline_and_can_be_cancelled(void)
 {
     struct side *user = link_new(LENGTH, NULL);
@@ -202,6 +215,7 @@ static const struct test tests[] = {
     TEST(request_cancelled_before_the_post_does_not_count, .needs = A_GPU, .only = ONCE),
     TEST(request_cancelled_after_the_post_counts, .needs = A_GPU, .only = ONCE),
     TEST(request_freed_while_it_runs_still_counts, .needs = A_GPU, .only = ONCE),
+    TEST(failure_freed_unread_still_counts_and_is_reported, .needs = A_GPU, .only = ONCE),
     TEST(waiting_fence_keeps_its_own_deadline_and_can_be_cancelled, .needs = A_GPU, .only = ONCE),
 };
 TEST_MAIN(tests, EVERY_TRANSPORT)

@@ -274,8 +274,10 @@ static long long own_cpu_ms(void)
     return used.tv_sec * 1000LL + used.tv_nsec / 1000000;
 }
 
+/* GPU memory that a peer has mapped is checked ten times a second, in case it is remapped. */
 static bool stays_still(const struct ids *threads, gw_node *node)
 {
+    const long long allowed_ns = here.remote == GPU && goes_unaided(GPU, GPU) ? 10000000 : 0;
     /* Long enough to catch a tick of a second. */
     const int watch_ms = 1100;
     const struct gw_event *event;
@@ -283,10 +285,10 @@ static bool stays_still(const struct ids *threads, gw_node *node)
 
     assert_status(gw_next_event(node, watch_ms, &event), -EAGAIN);
     assert_in_range(own_cpu_ms() - cpu_before, 0, watch_ms / 10);
-    return activity_of(threads) == before;
+    return activity_of(threads) - before <= allowed_ns;
 }
 
-static void idle_node_does_not_run_at_all(void)
+static void idle_node_sleeps(void)
 {
     struct buffer *near = buffer_new(here.local, LENGTH), *far = buffer_new(here.remote, LENGTH);
     struct ids *before = thread_ids();
@@ -364,7 +366,7 @@ static const struct test tests[] = {
     TEST(descriptors_do_not_pass_to_other_programs),
     TEST(threads_and_staging_do_not_grow_with_peers, .pairs = GPU_GPU),
     TEST(staging_stays_under_its_default_bound, .pairs = GPU_HOST, .only = ONCE),
-    TEST(idle_node_does_not_run_at_all, .pairs = LIKE_PAIRS),
+    TEST(idle_node_sleeps, .pairs = LIKE_PAIRS),
     TEST(fork_during_traffic_harms_neither_process, .needs = OWN_PROCESS),
 };
 TEST_MAIN(tests, EVERY_TRANSPORT)

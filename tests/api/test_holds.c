@@ -77,6 +77,35 @@ static void one_held_stream_does_not_block_eight_lanes(void)
     assert_buffer(consumer.upload);
 }
 
+static int open_the_gate(void *gate)
+{
+    gate_open(gate);
+    return 0;
+}
+
+/* Like the lazy loading of a kernel, it waits for every stream, and blocks launches and copies. */
+static void freeing_memory_behind_a_hold_does_not_block_the_transfer(void)
+{
+    const size_t length = scaled(64 * MIB, MIB);
+    struct side *user = link_new(length, NULL);
+    struct consumer consumer = consumer_new(user);
+    const struct gw_stream *first = stream_new(), *stream = stream_new();
+
+    for (unsigned round = 0; round < 2; round++) {
+        void *spare = gpu_alloc_as(PLAIN, 4 * MIB);
+        struct gate *kernel = gate_new(first);
+        gw_request *request = start_all(GET, user,
+                                        TRANSFER(.flags = round ? GW_VERIFY : 0, .after = first,
+                                                 .before = stream, .timeout_ms = PATIENCE_MS / 2));
+        consume(consumer, stream, 0, length);
+        struct later *opening = later_start(open_the_gate, kernel);
+        gpu_release(spare);
+        assert_ok(later_result(opening));
+        assert_ends(request, 0);
+        assert_buffer(consumer.upload);
+    }
+}
+
 static void one_stream_too_many_is_refused_until_another_is_released(void)
 {
     struct side *user = link_new(LENGTH, NULL);
@@ -133,6 +162,10 @@ static const struct test tests[] = {
          .lab_pairs = GPU_HOST),
     TEST(many_held_streams_do_not_block_the_transfers, .pairs = GPU_GPU, .needs = ACROSS,
          .only = LOCAL),
+    TEST(freeing_memory_behind_a_hold_does_not_block_the_transfer, .pairs = GPU_HOST | GPU_GPU,
+         .lab_pairs = GPU_HOST),
+    TEST(freeing_memory_behind_a_hold_does_not_block_the_transfer, .pairs = GPU_GPU,
+         .needs = ACROSS, .only = LOCAL),
     TEST(one_stream_too_many_is_refused_until_another_is_released, .pairs = GPU_GPU, .only = ONCE),
     TEST(one_stream_too_many_is_refused_until_another_is_released, .pairs = GPU_GPU,
          .needs = OLD_DRIVER, .only = ONCE),

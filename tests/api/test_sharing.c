@@ -153,7 +153,7 @@ static void peer_access_reaches_another_card(void)
 }
 
 /* A get from this process's second card, which needs no handle. */
-static void assert_second_card_goes(enum gw_path path)
+static void assert_second_card_goes(enum gw_path path, const char *why)
 {
     const struct gw_device second = {GW_MEMORY_CUDA, 1};
     struct side *user = link_new(LENGTH, NULL);
@@ -166,7 +166,7 @@ static void assert_second_card_goes(enum gw_path path)
     struct segments list = random_two_way_segments(LENGTH, 100);
     model_transfer(GET, user->buffer, &far, list.at, list.count);
     assert_ok(post(GET, user, list.at, list.count, NULL, &request));
-    assert_path(request, path, path == GW_PATH_STAGED ? "peer" : NULL);
+    assert_path(request, path, why);
     assert_buffer(user->buffer);
     assert_ok(side_deregister(user->other, PATIENCE_MS));
     assert_ok(gw_free(second, far.memory));
@@ -174,13 +174,20 @@ static void assert_second_card_goes(enum gw_path path)
 
 static void own_second_card_is_staged_without_peer_access(void)
 {
-    assert_second_card_goes(GW_PATH_STAGED);
+    assert_second_card_goes(GW_PATH_STAGED, "cannot map");
 }
 
 static void own_second_card_is_direct_with_peer_access(void)
 {
     set_variable("FAKE_PEER_ACCESS", "1");
-    assert_second_card_goes(GW_PATH_DIRECT);
+    assert_second_card_goes(GW_PATH_DIRECT, NULL);
+}
+
+static void second_card_whose_copies_go_nowhere_is_staged(void)
+{
+    set_variable("FAKE_PEER_ACCESS", "1");
+    set_variable("FAKE_LOSES_PEER_COPIES", "1");
+    assert_second_card_goes(GW_PATH_STAGED, "wrong bytes in a test");
 }
 
 struct fault {
@@ -259,6 +266,7 @@ static const struct test tests[] = {
     TEST(peer_access_reaches_another_card, TWO_CARDS),
     TEST(own_second_card_is_staged_without_peer_access, TWO_CARDS),
     TEST(own_second_card_is_direct_with_peer_access, TWO_CARDS),
+    TEST(second_card_whose_copies_go_nowhere_is_staged, TWO_CARDS),
     TEST(failure_to_share_or_map_is_staged_and_leaves_nothing, .pairs = GPU_GPU,
          .needs = ACROSS | STAND_IN),
 };

@@ -47,6 +47,28 @@ static void put_waits_for_the_default_stream(void)
     assert_put_waits_for(stream_default(), false);
 }
 
+static void notification_waits_for_each_of_several_streams(void)
+{
+    struct side *user = link_new(KIB, NULL);
+    const struct gw_stream streams[] = {*stream_new(), *stream_new(), *stream_new()};
+
+    for (size_t last = 0; last < COUNT(streams); last++) {
+        struct gate *kernels[COUNT(streams)];
+        for (size_t i = 0; i < COUNT(streams); i++)
+            kernels[i] = gate_new(&streams[i]);
+        gw_request *request =
+            start_notify(user->peer, "", TRANSFER(.after = streams, .after_count = COUNT(streams)));
+        for (size_t i = 1; i < COUNT(streams); i++)
+            gate_open(kernels[(last + i) % COUNT(streams)]);
+        assert_pending(request);
+        gate_open(kernels[last]);
+        assert_ends(request, 0);
+    }
+    assert_refused(gw_notify(user->peer, "", 0,
+                             TRANSFER(.after = streams, .after_count = GW_MAX_AFTER + 1), NULL),
+                   -E2BIG);
+}
+
 static void no_stream_is_not_the_default_stream(void)
 {
     struct side *user = link_new(LENGTH, NULL);
@@ -326,6 +348,7 @@ static const struct test tests[] = {
     TEST(put_waits_for_a_stream, .pairs = GPU_HOST | GPU_GPU),
     TEST(stream_is_on_the_regions_device_by_default, .pairs = GPU_GPU, .only = ONCE),
     TEST(put_waits_for_the_default_stream, .pairs = GPU_GPU, .only = ONCE),
+    TEST(notification_waits_for_each_of_several_streams, .needs = A_GPU, .only = ONCE),
     TEST(no_stream_is_not_the_default_stream, .pairs = GPU_GPU),
     TEST(host_memory_can_follow_a_stream, .needs = A_GPU),
     TEST(notification_says_when_the_stream_got_there, .pairs = HOST_GPU),

@@ -121,6 +121,7 @@ static void jobs_and_steps_differ_and_their_ranks_do_not(void **state)
     assert_true(job_of(STEP) == job_of(STEP "SLURM_PROCID=0 SLURM_LOCALID=0"));
     /* mpirun's own host is in the batch script, and the others in a step. */
     assert_true(job_of(BATCH OMPI) == job_of(STEP OMPI "SLURM_STEP_ID=0"));
+    assert_true(job_of(TORCH) == job_of(TORCH "TORCHELASTIC_RESTART_COUNT=2"));
     assert_true(job_of(TORCH) == job_of(TORCH "RANK=0 MASTER_ADDR=localhost"));
 }
 

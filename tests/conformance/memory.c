@@ -54,6 +54,20 @@ static void every_operation_is_there(void)
             ops->hold_release);
 }
 
+static void buffer_id_changes_when_memory_is_freed(void)
+{
+    const struct gw_device device = subject()->device;
+    uint64_t first, inside, freed;
+    char *memory;
+
+    assert_ok(gw_alloc(device, 2 * LENGTH, (void **)&memory));
+    assert_ok(subject()->ops->buffer_id(device.index, memory, &first));
+    assert_ok(subject()->ops->buffer_id(device.index, memory + LENGTH, &inside));
+    assert_ok(gw_free(device, memory));
+    assert_ok(subject()->ops->buffer_id(device.index, memory, &freed));
+    require(first == inside && first != freed);
+}
+
 static void new_memory_is_zeroed_and_copies_land(void)
 {
     uint8_t *source = random_host_bytes(LENGTH), *model = scratch(LENGTH);
@@ -155,6 +169,7 @@ const struct test memory_tests[] = {
     TEST(the_device_is_described),
     TEST(free_memory_and_utilisation_are_read),
     TEST(every_operation_is_there),
+    TEST(buffer_id_changes_when_memory_is_freed),
     TEST(new_memory_is_zeroed_and_copies_land),
     TEST(more_than_the_card_has_is_refused),
     TEST(pointers_are_told_apart),

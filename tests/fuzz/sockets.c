@@ -2,7 +2,6 @@
 /* TCP as Unix sockets, TLS as one byte, and the places where messages can be changed. */
 #include "transport/local/unix.h"
 #include "transport/tcp/channel.h"
-#include "transport/tcp/seal.h"
 #include "transport/tcp/socket.h"
 #include "transport/tcp/stream.h"
 #include "world.h"
@@ -94,20 +93,6 @@ INSTEAD_OF(int, gw_session_open,
     return 0;
 }
 
-/* An encrypted lane has real TLS, keyed from the token below. Its messages are changed inside. */
-INSTEAD_OF(int, gw_session_derive,
-           (struct gw_session * session, uint8_t *secret, bool is_client, struct ssl_st **ssl))
-{
-    static struct gw_tls *tls;
-    static struct gw_session *model;
-
-    must(session);
-    if (!model)
-        must(__real_gw_tls_open(WORLD_KEY, &tls) == 0 &&
-             __real_gw_session_open(tls, 0, true, &model) == 0);
-    return __real_gw_session_derive(model, secret, is_client, ssl);
-}
-
 INSTEAD_OF(void, gw_session_close, (struct gw_session * session))
 {
     free(session);
@@ -189,12 +174,13 @@ static int queue_message(void *channel, const void *bytes, size_t size)
     return __real_gw_channel_queue(channel, bytes, size, NULL, 0);
 }
 
+/* An encrypted lane has the real cipher, keyed from the token above. Its bytes are changed inside.
+ */
 INSTEAD_OF(int, gw_tcp_send,
-           (struct gw_tcp_stream * stream, struct iovec *parts, int count, size_t *sent))
+           (struct gw_tcp_stream * stream, struct iovec *parts, int count, enum gw_whose whose,
+            size_t *sent))
 {
-    int status = stream->seal ? gw_seal_handshake(stream->seal) : 0;
-    if (status)
-        return status;
+    (void)whose;
     *sent = flatten(parts, count);
     return edit_and_send(WIRE_STREAM, flat, *sent, send_on_stream, stream);
 }
@@ -202,7 +188,12 @@ INSTEAD_OF(int, gw_tcp_send,
 static int send_on_stream(void *stream, const void *bytes, size_t size)
 {
     size_t sent;
-    int status = __real_gw_tcp_send(stream, &(struct iovec){(void *)bytes, size}, 1, &sent);
+
+    if (size == 0)
+        return 0;
+    int status =
+        __real_gw_tcp_send(stream, &(struct iovec){(void *)bytes, size}, 1, GW_OUR_MEMORY, &sent);
+    gw_tcp_flush(stream);
     return status ? gw_fail_closed() : 0;
 }
 

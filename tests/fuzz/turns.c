@@ -86,7 +86,7 @@ INSTEAD_OF(int, gw_cpu_count, (void))
 
 INSTEAD_OF(int, clock_gettime, (clockid_t clock, struct timespec *time))
 {
-    if (clock != CLOCK_MONOTONIC)
+    if (clock == CLOCK_REALTIME)
         return __real_clock_gettime(clock, time);
     *time = gw_timespec(now += GW_US);
     return 0;

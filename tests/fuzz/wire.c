@@ -23,9 +23,8 @@ static const struct setting {
     enum gw_transport transport;
     uint64_t flags;
 } settings[] = {
-    {GW_TRANSPORT_LOCAL, 0},          {GW_TRANSPORT_TCP, 0},
-    {GW_TRANSPORT_TCP, GW_ENCRYPT},   {GW_TRANSPORT_VERBS, 0},
-    {GW_TRANSPORT_AUTO, GW_NO_LOCAL},
+    {GW_TRANSPORT_LOCAL, 0}, {GW_TRANSPORT_TCP, GW_PLAINTEXT}, {GW_TRANSPORT_TCP, 0},
+    {GW_TRANSPORT_VERBS, 0}, {GW_TRANSPORT_AUTO, GW_NO_LOCAL},
 };
 static const size_t settings_of[] = {
     [WIRE_CONTROL] = GW_COUNT(settings), [WIRE_STREAM] = 3, [WIRE_LINK] = 1};

@@ -71,6 +71,35 @@ class PyTorch(framework_cases.TorchCases):
             back.lookup("late")
             self.assertTrue(stream.query())
 
+    def test_a_notification_follows_a_copy_into_a_pinned_tensor(self):
+        snapshot, back = self.random(SIZE).cpu().pin_memory(), self.owner.next_event().peer
+        remote, found = self.offer(snapshot), bytearray(SIZE)
+        self.fill_late(snapshot, 9)
+        back.notify()
+        self.node.next_notification(60)
+        remote.get(found).wait()
+        self.assertEqual(set(found), {9})
+
+    def test_a_kernel_is_loaded_lazily_behind_a_held_stream(self):
+        source = """
+            import torch
+            owner, node, peer = pair(transport=%r)
+            owner.expose("w", torch.ones(1 << 24, device="cuda"))
+            remote, near = peer.lookup("w"), torch.zeros(1 << 24, device="cuda")
+            kernels = (torch.erf, torch.sinh, torch.lgamma)
+            with torch.cuda.stream(torch.cuda.Stream()):
+                for verify, kernel in zip((False, True, False), kernels):
+                    near.zero_()
+                    torch.cuda._sleep(10**8)
+                    request = remote.get(near, before=gpuwire.CURRENT, verify=verify, timeout=20)
+                    found = kernel(near)
+                    request.wait()
+                    assert torch.equal(found, kernel(torch.ones_like(near)))
+        """
+        lazy = {**os.environ, "CUDA_MODULE_LOADING": "LAZY"}
+        for process in [self.script(source % each, env=lazy) for each in ("local", "tcp")]:
+            self.finish(process)
+
     def test_the_current_stream_waits_for_a_set(self):
         self.pair(transport="tcp")
         far = {name: self.random(16 * SIZE, name) for name in "abc"}

@@ -1,13 +1,15 @@
 # SPDX-License-Identifier: Apache-2.0
 """What must hold for NumPy, PyTorch and JAX on any device. Others choose the device."""
 
+import copy
 import gc
 import importlib
 import unittest
 import warnings
 import weakref
+from multiprocessing.reduction import ForkingPickler
 
-from support import Case, noise
+from support import LIMIT_S, Case, noise, wait_for
 
 import gpuwire
 
@@ -113,18 +115,106 @@ class TorchCases(Case):
         ):
             self.assertRaisesRegex(gpuwire.ArgumentError, cause, remote.get, tensor)
 
-    def test_the_storage_is_kept_when_the_tensor_moves_on(self):
-        tensor = self.random(1 << 20)
-        remote, alive = self.offer(tensor), weakref.ref(tensor)
-        tensor.data = self.random(1 << 20, 2)
-        del tensor
+    def stale(self, request, *arguments):
+        """A peer on this host reaches the memory unseen, and finds out within a moment."""
+
+        def raises():
+            try:
+                request(*arguments).wait()
+            except gpuwire.StaleError as error:
+                return "moved" in str(error)
+            return False
+
+        wait_for(raises)
+
+    def test_a_tensor_that_leaves_its_memory_goes_stale(self):
+        for move in (
+            lambda tensor: setattr(tensor, "data", self.random(1 << 20, 2)),
+            lambda tensor: tensor.set_(self.random(1 << 20, 2)),
+            lambda tensor: tensor.resize_(4 << 20),
+        ):
+            tensor, near = self.random(1 << 20).clone(), self.random(1 << 20, 3).clone()
+            remote, alive = self.offer(tensor), weakref.ref(tensor)
+            prepared = remote.prepare(near)
+            prepared.get().wait()
+            move(near)
+            self.assertRaisesRegex(gpuwire.StaleError, "moved", prepared.get)
+            move(tensor)
+            del tensor
+            self.stale(remote.get, self.random(1 << 20))
+            self.assertIsNotNone(alive())
+            self.region.close()
+            self.assertIsNone(alive())
+
+    def test_a_model_that_was_offloaded_is_neither_served_nor_filled(self):
+        torch = self.torch
+        for transport in ("local", "tcp"):
+            self.pair(transport=transport)
+            back = self.owner.next_event().peer
+            for number, weights in enumerate(
+                (torch.nn.Module.state_dict, lambda model: dict(model.named_parameters()))
+            ):
+                trainer, worker = (torch.nn.Linear(4, 4, device=self.device) for _ in range(2))
+                self.owner.expose_tensors(f"model{number}", weights(trainer))
+                remote = self.peer.lookup_tensors(f"model{number}")
+                prepared = remote.prepare(weights(worker))
+                prepared.get().wait()
+                self.assertTrue(torch.equal(trainer.weight, worker.weight))
+
+                worker.double().float()
+                self.assertRaisesRegex(gpuwire.StaleError, "moved", prepared.get)
+                remote.get(weights(worker)).wait()
+                trainer.double().float()
+                back.notify(b"pull")
+                self.node.next_notification(LIMIT_S)
+                with self.assertRaisesRegex(gpuwire.StaleError, "moved"):
+                    remote.get(weights(worker)).wait()
+                self.assertRaises(gpuwire.StaleError, self.peer.lookup_tensors, f"model{number}")
+
+    def test_a_state_dict_outlives_its_model(self):
+        model = self.torch.nn.Linear(4, 4, device=self.device)
+        expected, near = model.weight.detach().clone(), self.torch.zeros(4, 4, device=self.device)
+        self.owner.expose_tensors("model", model.state_dict())
+        del model
         gc.collect()
-        found = self.random(1 << 20, 3)
-        remote.get(found).wait()
-        self.assertTrue(self.torch.equal(found, self.random(1 << 20)))
-        self.assertIsNotNone(alive())
-        self.region.close()
-        self.assertIsNone(alive())
+        self.peer.lookup_tensors("model").get({"weight": near}).wait()
+        self.assertTrue(self.torch.equal(near, expected))
+
+    def test_registered_memory_cannot_be_freed_until_its_regions_are_closed(self):
+        tensor = self.random(4096).clone()
+        remote, second = self.offer(tensor), self.node.register(tensor[8:])
+        frees = [lambda: tensor.untyped_storage().resize_(0)]
+        if self.device == "cpu":
+            frees += [tensor.share_memory_, lambda: ForkingPickler.dumps(tensor)]
+        for region in (self.region, second):
+            for free in frees:
+                self.assertRaisesRegex(gpuwire.BusyError, "registered", free)
+            self.assertEqual(self.bytes_of(copy.deepcopy(tensor)), noise(4096))
+            region.close()
+        remote = self.offer(self.random(4096))
+        request = gpuwire.wait_any([remote.put(tensor)])
+        for free in reversed(frees):
+            free()
+        self.assertEqual((tensor.untyped_storage().nbytes(), request.info.error), (0, None))
+
+    def test_views_that_overlap_at_the_destination_must_overlap_alike_at_the_source(self):
+        def views(fused):
+            return {"fused": fused, "q": fused[:16], "k": fused[16:32], "across": fused[8:24]}
+
+        far, near = views(self.random(64)), views(self.random(64, 2))
+        apart = {name: tensor.clone() for name, tensor in far.items()}
+        self.owner.expose_tensors("fused", far, "rw")
+        self.owner.expose_tensors("apart", apart, "rw")
+        fused, separate = self.peer.lookup_tensors("fused"), self.peer.lookup_tensors("apart")
+        self.assertRaisesRegex(ValueError, "shares memory with .* here", separate.get, near)
+        self.assertRaisesRegex(ValueError, "shares memory with .* at the peer", fused.put, apart)
+        shifted = {"q": near["fused"][:16], "across": near["fused"][4:20]}
+        self.assertRaisesRegex(ValueError, "'across'.*'q'", fused.get, shifted)
+        self.assertEqual(self.bytes_of(near["fused"]), noise(64, 2))
+        fused.get(near).wait()
+        separate.put(near).wait()
+        separate.get({name: near[name] for name in "qk"}).wait()
+        self.assertEqual(self.bytes_of(near["fused"]), noise(64))
 
     def test_pages_are_tensors(self):
         torch = self.torch

@@ -35,6 +35,11 @@ class NumPy(framework_cases.ArrayCases):
             other = {"x": numpy.zeros(1, dtype)}
             self.assertRaisesRegex(ValueError, "reward.* at the peer", remote.get, other)
 
+    def test_a_registered_array_is_not_resized(self):
+        array = self.xp.zeros(16, "uint8")
+        self.offer(array)
+        self.assertRaises(ValueError, array.resize, 1 << 20, refcheck=False)
+
     def test_offsets_in_a_buffer_may_be_numpy_integers(self):
         buffer, one = gpuwire.Buffer(4, "host"), self.xp.int32(1)
         buffer.write(b"ab", one)

@@ -233,8 +233,11 @@ static void driver_flushes_before_a_notification_and_after_a_get(void)
 
     gpu_fail_call(FLUSH_CALL, 0, -1, 999);
     assert_ends(start_all(GET, user, NULL), -EIO);
-    assert_ends(start_notify(user->peer, "y", NULL), -ECONNRESET);
-    expect_event(user->other->node, GW_EVENT_GONE);
+    assert_ends(start_all(PUT, user, TRANSFER(.notification = "")), -EIO);
+    assert_no_event(user->other->node);
+    /* Nothing was written for this one, so the faulty GPU is left alone. */
+    assert_ends(start_notify(user->peer, "y", NULL), 0);
+    expect_message(user->other->node, "y");
 }
 
 static void nic_reads_back_where_the_driver_cannot_flush(void)

@@ -40,6 +40,21 @@ static void every_rail_carries_a_share(void)
     assert_refused(gw_rail_info(NULL, 0, &info), -EINVAL);
 }
 
+static void port_with_no_message_size_fails_only_its_rail(void)
+{
+    set_variable("FAKE_VERBS_NO_MAX_MSG", "0");
+    struct side *user = host_pair("2");
+
+    assert_direct(user);
+    assert_true(rail_between(user->peer, nic(1), nic(1)).up);
+    assert_int_equal(rails_up(user->peer), 1);
+
+    set_variable("FAKE_VERBS_PORTS", "1");
+    user = pair_for(HOST, HOST, LENGTH, NULL, GW_TRANSPORT_AUTO);
+    assert_int_equal(peer_info(user->peer).transport, GW_TRANSPORT_TCP);
+    assert_mentions(peer_info(user->peer).reason, "max_msg_sz");
+}
+
 static void ports_cabled_across_are_found(void)
 {
     set_variable("FAKE_VERBS_CABLED", "1");
@@ -219,6 +234,7 @@ static void bad_options_are_refused(void)
 
 static const struct test tests[] = {
     TEST(every_rail_carries_a_share),
+    TEST(port_with_no_message_size_fails_only_its_rail),
     TEST(ports_cabled_across_are_found),
     TEST(one_port_pairs_with_each_of_the_peers),
     TEST(each_gpu_uses_the_nic_on_its_switch, .needs = OWN_PROCESS),

@@ -12,15 +12,21 @@ endforeach()
 add_executable(soak soak/main.c soak/member.c soak/worker.c ../rdma/lab.c)
 target_include_directories(soak PRIVATE ../rdma ../fakes)
 target_link_libraries(soak PRIVATE robust_support)
-add_dependencies(soak fake_cuda)
+add_executable(soak_aborts soak/aborts.c)
+target_link_libraries(soak_aborts PRIVATE robust_support)
+add_dependencies(soak fake_cuda soak_aborts)
 add_custom_target(robust_tests DEPENDS soak)
 
 set(stand_in LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/fakes/cuda GPUWIRE_TEST_DRIVER=stand-in)
 add_test(NAME robust.soak COMMAND soak 20000 60 300)
 set_tests_properties(robust.soak PROPERTIES
   LABELS robust TIMEOUT 400 PROCESSORS 2 ENVIRONMENT "${stand_in}")
+add_test(NAME robust.soak_aborts
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/shaped 200mbit $<TARGET_FILE:soak_aborts> 150 300)
+set_tests_properties(robust.soak_aborts PROPERTIES
+  LABELS robust SKIP_RETURN_CODE 77 TIMEOUT 400 ENVIRONMENT "${stand_in}")
 
-foreach(name crowds encryption naming outages rogue telemetry verification)
+foreach(name crowds encryption naming outages processes rogue telemetry verification)
   add_executable(robust_${name} test_${name}.c)
   target_link_libraries(robust_${name} PRIVATE robust_support)
   add_dependencies(robust_tests robust_${name})
@@ -35,6 +41,7 @@ target_include_directories(robust_naming PRIVATE ${VERBS_INCLUDE_DIR})
 target_link_options(robust_naming PRIVATE LINKER:--wrap=gw_ibv_load)
 target_sources(robust_encryption PRIVATE worn_key.c)
 target_link_libraries(robust_encryption PRIVATE OpenSSL::SSL)
+target_link_libraries(robust_processes PRIVATE OpenSSL::SSL)
 
 add_test(NAME robust.verbs COMMAND ${PROJECT_SOURCE_DIR}/tests/lab/rdma-lab
   ${CMAKE_CURRENT_SOURCE_DIR}/in-lab ${CMAKE_CURRENT_BINARY_DIR})

@@ -61,7 +61,8 @@ static void take_over(struct gw_loop *loop, int *fd)
 struct rogue *rogue_new(const struct side *owner)
 {
     struct rogue *rogue = scratch(sizeof *rogue);
-    gw_node *node = node_open(OPTIONS(.lanes = 1, .staging_bytes = SMALLEST_STAGING));
+    gw_node *node =
+        node_open(OPTIONS(.flags = GW_PLAINTEXT, .lanes = 1, .staging_bytes = SMALLEST_STAGING));
     gw_peer *peer = connect_to(node, node_listen(owner->node));
 
     signal(SIGPIPE, SIG_IGN);
@@ -111,6 +112,7 @@ bool rogue_ask(struct rogue *rogue, struct gw_frame_header header, uint64_t offs
     struct gw_writer writer = gw_writer(bytes, sizeof bytes);
 
     header.details_size = GW_WIRE_RANGE_SIZE;
+    header.expiry = header.expiry ? header.expiry : INT64_MAX;
     gw_write_frame_header(&writer, &header);
     gw_write_u64(&writer, offset);
     gw_write_u32(&writer, header.bytes);

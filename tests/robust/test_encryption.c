@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* GW_ENCRYPT, seen from the network between two nodes. */
+/* Encryption, seen from the network between two nodes. */
 #include "tap.h"
 #include "worn_key.h"
 
@@ -35,10 +35,10 @@ static int samples_seen(const struct side *user)
     return seen;
 }
 
-static void without_it_payloads_can_be_read_but_not_names_or_notifications(void)
+static void in_plaintext_payloads_can_be_read_but_not_names_or_notifications(void)
 {
     static const char secret[] = "a name, or a notification";
-    struct side *user = tapped_link(0, 0);
+    struct side *user = tapped_link(GW_PLAINTEXT, GW_PLAINTEXT);
 
     assert_int_equal(samples_seen(user), 4);
     assert_false(peer_info(user->peer).encrypted);
@@ -48,19 +48,36 @@ static void without_it_payloads_can_be_read_but_not_names_or_notifications(void)
     assert_false(tap_saw(tap, secret, strlen(secret)));
 }
 
-static void either_side_can_require_it(void)
+static void tcp_is_encrypted_unless_both_sides_opt_out(void)
 {
-    for (int asking = 1; asking <= 3; asking++) {
-        struct side *user = tapped_link(asking & 1 ? GW_ENCRYPT : 0, asking & 2 ? GW_ENCRYPT : 0);
+    static const uint64_t flags[] = {0, GW_ENCRYPT, GW_PLAINTEXT};
+
+    for (size_t i = 0; i + 1 < COUNT(flags) * COUNT(flags); i++) {
+        struct side *user = tapped_link(flags[i / COUNT(flags)], flags[i % COUNT(flags)]);
         assert_int_equal(samples_seen(user), 0);
         assert_true(peer_info(user->peer).encrypted && peer_info(user->other->peer).encrypted);
     }
 }
 
-static void random_lists_arrive_whole(void)
+static void variable_opts_out_unless_encryption_is_required(void)
+{
+    gw_node *node;
+
+    assert_refused_naming(gw_open(OPTIONS(.flags = GW_ENCRYPT | GW_PLAINTEXT), &node), -EINVAL,
+                          "plaintext");
+    set_variable("GPUWIRE_PLAINTEXT", "1");
+    assert_int_equal(samples_seen(tapped_link(0, 0)), 4);
+    assert_int_equal(samples_seen(tapped_link(0, GW_ENCRYPT)), 0);
+    set_variable("GPUWIRE_PLAINTEXT", "False");
+    assert_int_equal(samples_seen(tapped_link(0, 0)), 0);
+    set_variable("GPUWIRE_PLAINTEXT", "maybe");
+    assert_refused_naming(gw_open(NULL, &node), -EINVAL, "GPUWIRE_PLAINTEXT");
+}
+
+static void assert_random_lists_arrive_whole(uint64_t flags)
 {
     const size_t length = 6 * MIB;
-    struct side *user = link_new(length, OPTIONS(.flags = GW_ENCRYPT, .lanes = 3));
+    struct side *user = link_new(length, OPTIONS(.flags = flags, .lanes = 3));
     const struct shape shapes[] = {{2000, 100}, {100, 40 * KIB}, {3, 3 * MIB}};
 
     for (size_t i = 0; i < 4 * COUNT(shapes); i++) {
@@ -68,6 +85,12 @@ static void random_lists_arrive_whole(void)
         const struct segments list = random_segments(op, length, shapes[i / 4]);
         assert_moves(op, i / 2 % 2 ? user->other : user, list.at, list.count);
     }
+}
+
+static void random_lists_arrive_whole(void)
+{
+    assert_random_lists_arrive_whole(0);
+    assert_random_lists_arrive_whole(GW_PLAINTEXT);
 }
 
 /* A failed transfer may have written some of its bytes, but none that the source did not have. */
@@ -83,11 +106,11 @@ static void assert_old_or_new(const struct buffer *destination, const struct buf
 static void flipped_byte_is_an_error_and_never_a_wrong_byte(void)
 {
     /* In a record's header, a frame's header, the payload, and the last record's tag. */
-    const size_t places[] = {1, 10, 100, LENGTH / 2, LENGTH - 1, LENGTH + 200};
+    const size_t places[] = {3, 10, 100, LENGTH / 2, LENGTH - 1, LENGTH + 55};
 
     for (size_t i = 0; i < 2 * COUNT(places); i++) {
         const enum op op = i % 2 ? GET : PUT;
-        struct side *user = tapped_link(GW_ENCRYPT, 0);
+        struct side *user = tapped_link(0, 0);
         const struct side *receiver = op == PUT ? user->other : user;
         assert_moves(PUT, user, SEGMENT(0, 0, 1), 1);
 
@@ -146,22 +169,25 @@ static void transport_that_cannot_encrypt_is_refused(void)
 /* Among the records of a transfer larger than a lane's buffers, and in both directions. */
 static void key_is_changed_in_mid_transfer(void)
 {
-    struct side *user = link_new(2 * MIB, OPTIONS(.flags = GW_ENCRYPT, .lanes = 1));
-    const int rounds = 20;
+    struct side *user = link_new(2 * MIB, OPTIONS(.lanes = 1));
 
     assert_usable(user);
-    for (int round = 1; round <= rounds; round++) {
-        wear_key_out(user->peer, round);
-        wear_key_out(user->other->peer, round);
+    for (uint64_t left = 0; left < MIB / 2; left += 29 * KIB) {
+        const uint64_t ours = key_fingerprint(user->peer);
+        const uint64_t theirs = key_fingerprint(user->other->peer);
+        wear_keys_out(user->peer, left);
+        wear_keys_out(user->other->peer, left);
         assert_usable(user);
+        assert_true(ours != theirs && key_fingerprint(user->peer) != ours &&
+                    key_fingerprint(user->other->peer) != theirs);
     }
-    assert_int_equal(key_updates(), 2 * rounds);
 }
 
 static const struct test tests[] = {
-    TEST(without_it_payloads_can_be_read_but_not_names_or_notifications, .pairs = LIKE_PAIRS,
+    TEST(in_plaintext_payloads_can_be_read_but_not_names_or_notifications, .pairs = LIKE_PAIRS,
          .only = ONCE),
-    TEST(either_side_can_require_it, .pairs = LIKE_PAIRS, .only = ONCE),
+    TEST(tcp_is_encrypted_unless_both_sides_opt_out, .pairs = LIKE_PAIRS, .only = ONCE),
+    TEST(variable_opts_out_unless_encryption_is_required, .only = ONCE),
     TEST(random_lists_arrive_whole, .pairs = LIKE_PAIRS, .only = ONCE),
     TEST(flipped_byte_is_an_error_and_never_a_wrong_byte, .pairs = LIKE_PAIRS, .only = ONCE),
     TEST(flipped_byte_on_the_control_connection_ends_it, .only = ONCE),

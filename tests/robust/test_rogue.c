@@ -16,7 +16,8 @@ static struct side *healthy;
 
 static struct side *owner_new(void)
 {
-    healthy = link_new(LENGTH, OPTIONS(.lanes = 2, .staging_bytes = SMALLEST_STAGING));
+    healthy = link_new(
+        LENGTH, OPTIONS(.flags = GW_PLAINTEXT, .lanes = 2, .staging_bytes = SMALLEST_STAGING));
     return healthy->other;
 }
 
@@ -46,6 +47,8 @@ static struct gw_writer *numbered_text(uint8_t type, size_t length)
     struct gw_writer *message = rogue_message(type);
 
     gw_write_u64(message, 1);
+    if (type == GW_NOTIFY)
+        gw_write_u8(message, 0);
     gw_write_blob(message, memset(scratch(length), 'x', length), length);
     return message;
 }
@@ -73,6 +76,44 @@ static void messages_past_their_limits_end_the_connection(void)
     rogue = rogue_new(owner);
     rogue_say(rogue, rogue_message(UINT8_MAX), 1);
     assert_cut_off(rogue, -EPROTO, "unexpected");
+}
+
+static struct gw_writer *about_lane(uint8_t lane, uint8_t type)
+{
+    struct gw_writer *message = rogue_message(GW_LANE);
+
+    gw_write_u8(message, lane);
+    gw_write_u8(message, type);
+    return message;
+}
+
+static void lane_messages_out_of_turn_end_the_connection(void)
+{
+    enum { RENEW = 2, TRUNCATE = 3, TRUNCATED = 4 };
+    static const struct {
+        uint8_t lane, type;
+        const char *cause;
+    } cases[] = {{7, RENEW, "does not exist"},
+                 {0, RENEW, "not asked for"},
+                 {0, TRUNCATED, "not announced"},
+                 {0, TRUNCATE, "malformed"},
+                 {0, 99, "unexpected"}};
+    const struct side *owner = owner_new();
+
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        struct rogue *rogue = rogue_new(owner);
+        rogue_say(rogue, about_lane(cases[i].lane, cases[i].type), 1);
+        assert_cut_off(rogue, -EPROTO, cases[i].cause);
+    }
+
+    struct rogue *rogue = rogue_new(owner);
+    struct gw_writer *message = about_lane(0, TRUNCATE);
+    rogue_ask(rogue, (struct gw_frame_header){GW_FRAME_PUT, .bytes = KIB, .region = rogue->region},
+              0);
+    gw_write_u64(message, 1);
+    gw_write_u32(message, 2 * KIB);
+    rogue_say(rogue, message, 1);
+    assert_cut_off(rogue, -EPROTO, "impossible length");
 }
 
 /* Says the message until the owner hangs up. The heap must not grow by more than `most`. */
@@ -123,13 +164,13 @@ static void peer_that_gets_and_never_reads_is_cut_off(void)
 
 static int ask_and_hear(struct rogue *rogue, enum op op, uint64_t region, uint64_t offset)
 {
-    const uint8_t payload_and_sound[16 + 1] = {[16] = 1};
+    const uint8_t payload[16] = {0};
     const struct gw_frame_header header = {op == PUT ? GW_FRAME_PUT : GW_FRAME_GET, .bytes = 16,
                                            .region = region};
 
     require(rogue_ask(rogue, header, offset));
     if (op == PUT)
-        require(send(rogue->lane, payload_and_sound, sizeof payload_and_sound, 0) > 0);
+        require(send(rogue->lane, payload, sizeof payload, 0) > 0);
     return rogue_hear_ack(rogue);
 }
 
@@ -227,6 +268,7 @@ static void peers_text_is_escaped_in_errors_and_in_the_log(void)
 
 static const struct test tests[] = {
     TEST(messages_past_their_limits_end_the_connection, .only = ONCE),
+    TEST(lane_messages_out_of_turn_end_the_connection, .only = ONCE),
     TEST(notifications_past_the_credit_end_the_connection, .only = ONCE),
     TEST(peer_that_asks_and_never_reads_is_cut_off, .only = ONCE),
     TEST(peer_that_gets_and_never_reads_is_cut_off, .pairs = HOST_HOST | HOST_GPU),

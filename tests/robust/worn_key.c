@@ -3,28 +3,21 @@
 
 #include "engine/lanes/lane.h"
 #include "engine/peer.h"
-/* NOLINTNEXTLINE(bugprone-suspicious-include): takes the library's place, to reach its counter */
-#include "transport/tcp/seal.c"
+/* NOLINTNEXTLINE(bugprone-suspicious-include): takes the library's place, to reach its counters */
+#include "transport/tcp/records.c"
 
-static atomic_int updates;
-
-static void count_update(int sent, int version, int type, const void *bytes, size_t size, SSL *ssl,
-                         void *unused)
+static struct gw_records *records_of(gw_peer *peer)
 {
-    (void)version, (void)ssl, (void)unused;
-    updates +=
-        sent && type == SSL3_RT_HANDSHAKE && size && *(const uint8_t *)bytes == SSL3_MT_KEY_UPDATE;
+    return peer->lanes[0]->stream.records;
 }
 
-void wear_key_out(gw_peer *peer, unsigned records_left)
+void wear_keys_out(gw_peer *peer, uint64_t bytes_left)
 {
-    struct gw_seal *seal = peer->lanes[0]->stream.seal;
-
-    seal->records = RECORDS_A_KEY - records_left;
-    SSL_set_msg_callback(seal->ssl, count_update);
+    records_of(peer)->out.bytes = records_of(peer)->in.bytes = BYTES_A_KEY - bytes_left;
 }
 
-int key_updates(void)
+uint64_t key_fingerprint(gw_peer *peer)
 {
-    return updates;
+    uint64_t start;
+    return *(uint64_t *)memcpy(&start, records_of(peer)->out.secret, sizeof start);
 }

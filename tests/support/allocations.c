@@ -32,22 +32,41 @@ size_t gpu_granularity(void)
     return granularity;
 }
 
+static void map_pieces(const struct record *record, bool shareable, size_t first, size_t count)
+{
+    const struct gpu_allocation_properties properties = properties_of(shareable);
+    uint8_t *start = record->memory + first * record->piece;
+
+    for (size_t i = 0; i < count; i++) {
+        uint64_t handle;
+        CU(cuMemCreate, &handle, record->piece, &properties, 0);
+        CU(cuMemMap, start + i * record->piece, record->piece, 0, handle, 0);
+        CU(cuMemRelease, handle);
+    }
+    CU(cuMemSetAccess, start, count * record->piece,
+       &(struct gpu_access){properties.location, READ_AND_WRITE}, 1);
+}
+
 static void stitch(struct record *record, enum allocation how, size_t length)
 {
-    const struct gpu_allocation_properties properties = properties_of(how != UNSHAREABLE);
     const size_t grain = gpu_granularity(), whole = (length + grain - 1) / grain * grain;
 
     record->piece = how == ONE_MAPPING ? whole : grain;
     record->mappings = whole / record->piece;
     CU(cuMemAddressReserve, (void **)&record->memory, whole + record->piece, 0, NULL, 0);
-    for (size_t at = 0; at < whole; at += record->piece) {
-        uint64_t handle;
-        CU(cuMemCreate, &handle, record->piece, &properties, 0);
-        CU(cuMemMap, record->memory + at, record->piece, 0, handle, 0);
-        CU(cuMemRelease, handle);
-    }
-    CU(cuMemSetAccess, record->memory, whole,
-       &(struct gpu_access){properties.location, READ_AND_WRITE}, 1);
+    map_pieces(record, how != UNSHAREABLE, 0, record->mappings);
+}
+
+void gpu_remap(void *memory, size_t first, size_t count)
+{
+    const struct record *record = records;
+
+    while (record && record->memory != memory)
+        record = record->next;
+    require(record && first + count <= record->mappings);
+    for (size_t i = first; i < first + count; i++)
+        CU(cuMemUnmap, record->memory + i * record->piece, record->piece);
+    map_pieces(record, true, first, count);
 }
 
 static void unstitch(const struct record *record)

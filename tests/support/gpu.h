@@ -114,6 +114,8 @@ enum allocation {
 };
 size_t gpu_granularity(void);
 void *gpu_alloc_as(enum allocation how, size_t length);
+/* Puts new pages behind some of its mappings, as an engine does that sleeps and wakes. */
+void gpu_remap(void *memory, size_t first, size_t count);
 /* Frees that before the test ends. */
 void gpu_release(void *memory);
 

@@ -11,11 +11,13 @@
 
 #define MAX_CONNECTIONS 8
 #define CAPACITY (256 * KIB)
+#define LONGEST_BURST_MS 20
 
 /* One direction of a connection. Held bytes are read all the same, or a reset would drop them. */
 struct flow {
     int from, to;
     bool ended;
+    int64_t sent_at;
     size_t length;
     char bytes[CAPACITY];
 };
@@ -26,6 +28,7 @@ struct relay {
     int network; /* the target's namespace, or -1 for this one */
     pthread_t thread;
     atomic_uint held;
+    atomic_size_t rate;
     atomic_bool stopping;
     size_t count;
     struct flow flows[2 * MAX_CONNECTIONS]; /* towards the target, then back */
@@ -60,8 +63,13 @@ static void forward(struct relay *relay, size_t index)
         flow->ended = got == 0 || (got < 0 && errno != EAGAIN);
         flow->length += got > 0 ? (size_t)got : 0;
     }
-    if (flow->length > 0 && !is_held(relay, index)) {
-        ssize_t sent = send(flow->to, flow->bytes, flow->length, MSG_DONTWAIT | MSG_NOSIGNAL);
+    const size_t rate = relay->rate, elapsed = (size_t)(now_ms() - flow->sent_at);
+    const size_t allowed =
+        rate ? rate * (elapsed < LONGEST_BURST_MS ? elapsed : LONGEST_BURST_MS) / 1000 : CAPACITY;
+    if (flow->length > 0 && allowed > 0 && !is_held(relay, index)) {
+        ssize_t sent = send(flow->to, flow->bytes, flow->length < allowed ? flow->length : allowed,
+                            MSG_DONTWAIT | MSG_NOSIGNAL);
+        flow->sent_at = now_ms();
         size_t gone = sent >= 0 ? (size_t)sent : errno == EAGAIN ? 0 : flow->length;
         flow->length -= gone;
         memmove(flow->bytes, flow->bytes + gone, flow->length);
@@ -132,4 +140,9 @@ const char *relay_address(const struct relay *relay)
 void relay_hold(struct relay *relay, unsigned connections)
 {
     atomic_store(&relay->held, connections);
+}
+
+void relay_limit(struct relay *relay, size_t rate)
+{
+    atomic_store(&relay->rate, rate);
 }

@@ -18,4 +18,7 @@ const char *relay_address(const struct relay *relay);
 /* Bit n stands for the nth connection made to the relay. 0 lets all that was held go on. */
 void relay_hold(struct relay *relay, unsigned connections);
 
+/* Bytes a second for each connection, each way. 0 is no limit. */
+void relay_limit(struct relay *relay, size_t rate);
+
 #endif

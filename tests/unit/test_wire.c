@@ -108,7 +108,7 @@ TEST(a_lane_hello_is_known_from_its_first_bytes)
     assert_memory_equal(got.token, sent.token, sizeof sent.token);
     assert_false(gw_may_be_lane_hello("GET / HTTP/1.1", 2));
     assert_false(gw_may_be_lane_hello("\x16\x03\x01", 1));
-    assert_false(gw_may_be_lane_hello("GWL0", 4));
+    assert_false(gw_may_be_lane_hello("GWL1", 4));
 }
 
 static bool accepts(struct gw_frame_header header)
@@ -121,8 +121,9 @@ static bool accepts(struct gw_frame_header header)
 
 TEST(a_frame_header_has_fixed_bytes_and_limits)
 {
-    assert_true(accepts((struct gw_frame_header){GW_FRAME_GET, 3, 0x0104, 0x08070605, 9}));
-    assert_memory_equal(bytes, "\2\3\4\1\5\6\7\10\11\0\0\0\0\0\0\0", GW_FRAME_HEADER_SIZE);
+    assert_true(accepts((struct gw_frame_header){GW_FRAME_GET, 3, 0x0104, 0x08070605, 9, 10}));
+    assert_memory_equal(bytes, "\2\3\4\1\5\6\7\10\11\0\0\0\0\0\0\0\12\0\0\0\0\0\0\0",
+                        GW_FRAME_HEADER_SIZE);
     assert_true(accepts((struct gw_frame_header){GW_FRAME_ACK, GW_FRAME_SLOTS - 1,
                                                  .details_size = GW_FRAME_DETAILS_LIMIT}));
     assert_false(accepts((struct gw_frame_header){.type = 0}));
@@ -151,7 +152,7 @@ TEST(a_garbage_header_is_refused_or_within_limits)
     assert_true(accepted > 0);
 }
 
-TEST(a_queue_pair_address_needs_every_byte_and_a_usable_limit)
+TEST(a_queue_pair_address_needs_every_byte)
 {
     struct gw_qp_address sent =
                              {{{1, [15] = 2}, GW_FABRIC_ROCE_V2}, 3, 4, 5, 4096, 6, 7, draw(), 8},
@@ -169,14 +170,6 @@ TEST(a_queue_pair_address_needs_every_byte_and_a_usable_limit)
     gw_qp_address_write(&writer, &got);
     assert_memory_equal(bytes, memory.end - size, size);
     assert_int_equal(got.beacon, sent.beacon);
-
-    /* The limit is a divisor. */
-    sent.max_message = 0;
-    writer = gw_writer(bytes, sizeof bytes);
-    gw_qp_address_write(&writer, &sent);
-    struct gw_reader reader = first(size);
-    gw_qp_address_read(&reader, &got);
-    assert_true(reader.failed);
 }
 
 int main(void)
@@ -189,7 +182,7 @@ int main(void)
         cmocka_unit_test(a_lane_hello_is_known_from_its_first_bytes),
         cmocka_unit_test(a_frame_header_has_fixed_bytes_and_limits),
         cmocka_unit_test(a_garbage_header_is_refused_or_within_limits),
-        cmocka_unit_test(a_queue_pair_address_needs_every_byte_and_a_usable_limit),
+        cmocka_unit_test(a_queue_pair_address_needs_every_byte),
     };
     return cmocka_run_group_tests(tests, set_up, NULL);
 }

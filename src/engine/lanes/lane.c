@@ -2,6 +2,7 @@
 #include "engine/lanes/lane.h"
 
 #include "base/numbers.h"
+#include "engine/lanes/messages.h"
 #include "engine/lanes/receive.h"
 #include "engine/lanes/send.h"
 #include "engine/local/mapping.h"
@@ -17,6 +18,7 @@
 #define LARGE_WEIGHT (WINDOW / 4)
 #define UNSENT_FRAMES 2
 #define STEPS_A_TURN 16
+#define LONGEST_CHECK_PERIOD (2 * GW_SECOND)
 
 void gw_lane_schedule(struct gw_lane *lane)
 {
@@ -43,6 +45,60 @@ void gw_lane_finish_slot(struct gw_lane *lane, int slot, int status)
     gw_slice_finish(slice, status);
 }
 
+static int64_t check_period(const gw_node *node)
+{
+    return node->timeout_ms == GW_FOREVER
+               ? LONGEST_CHECK_PERIOD
+               : GW_MIN(node->timeout_ms * GW_MS / 8, LONGEST_CHECK_PERIOD);
+}
+
+static void watch_progress(struct gw_lane *lane)
+{
+    struct gw_worker *worker = lane->worker;
+
+    if (!worker->busy_lanes.first)
+        worker->next_lane_check = gw_now() + check_period(lane->peer->node);
+    if (!lane->busy_link.chain)
+        gw_chain_append(&worker->busy_lanes, &lane->busy_link);
+}
+
+/* On a slow link a whole slice may take longer than the node's timeout. */
+static void check_progress(struct gw_lane *lane, int64_t now)
+{
+    uint64_t progress = gw_tcp_progress(&lane->stream);
+
+    for (int slot = 0; slot < GW_FRAME_SLOTS && progress != lane->progress; slot++)
+        if (lane->slots[slot].slice)
+            gw_request_progressed(lane->slots[slot].slice->request, now);
+    lane->progress = progress;
+    if (gw_socket_is_silent(lane->stream.fd))
+        gw_lane_break(lane, gw_fail(-ECONNRESET,
+                                    "the peer's host has stopped answering on lane %d; a link, "
+                                    "firewall or NAT is dropping its packets",
+                                    lane->index));
+}
+
+int64_t gw_lanes_poll(struct gw_worker *worker)
+{
+    if (!worker->busy_lanes.first)
+        return GW_NEVER;
+    int64_t now = gw_now();
+    if (now < worker->next_lane_check)
+        return worker->next_lane_check - now;
+
+    int64_t period = GW_NEVER;
+    GW_EACH (struct gw_lane, lane, &worker->busy_lanes, busy_link) {
+        if (lane->window_used == 0 || lane->broken) {
+            gw_unlink(&lane->busy_link);
+            continue;
+        }
+        check_progress(lane, now);
+        period = check_period(lane->peer->node);
+        worker->next_lane_check = now + period;
+    }
+    return period;
+}
+
 static int take_slice(struct gw_lane *lane)
 {
     if (lane->window_used >= WINDOW || lane->own_frames >= UNSENT_FRAMES)
@@ -60,6 +116,7 @@ static int take_slice(struct gw_lane *lane)
         slot++;
     lane->slots[slot].slice = slice;
     lane->window_used += weight(slice);
+    watch_progress(lane);
     return gw_send_slice(lane, slot);
 }
 
@@ -109,7 +166,12 @@ static void close_lane(struct gw_task *task)
     lane->broken = true;
     gw_loop_unwatch(&lane->worker->loop, lane->stream.fd, &lane->watch);
     gw_socket_close(lane->stream.fd);
-    gw_seal_close(lane->stream.seal);
+    gw_records_close(lane->stream.records);
+    gw_unlink(&lane->busy_link);
+    gw_lane_discard_inbox(lane);
+    gw_lock(peer->node);
+    gw_unlink(&lane->write_waiter.link);
+    gw_unlock(peer->node);
     gw_stager_drain(lane->worker->stager);
     gw_receive_discard(lane);
     gw_send_discard(lane);
@@ -121,7 +183,12 @@ static void close_lane(struct gw_task *task)
     gw_peer_part_closed(peer);
 }
 
-int gw_lane_open(gw_peer *peer, int index, int fd, const struct gw_lane_hello *hello)
+static void resume_writing(struct gw_inbound_waiter *waiter)
+{
+    gw_lane_schedule(GW_OWNER(waiter, struct gw_lane, write_waiter));
+}
+
+int gw_lane_open(gw_peer *peer, int index, int fd, bool is_tcp, const struct gw_lane_hello *hello)
 {
     gw_node *node = peer->node;
     struct gw_lane *lane = calloc(1, sizeof *lane);
@@ -130,21 +197,26 @@ int gw_lane_open(gw_peer *peer, int index, int fd, const struct gw_lane_hello *h
         return gw_fail_memory();
     }
     lane->peer = peer;
+    lane->index = index;
+    lane->lifetime = GW_SLICE_LIFETIME;
     /* The random start spreads the first lanes, which carry small requests, over the workers. */
     lane->worker = &node->workers[(peer->connection % GW_MAX_PEERS + index) % node->lanes];
     lane->intake = (struct gw_intake){peer, &peer->for_lanes, GW_SPAN_RANGES, UINT32_MAX, true};
     lane->watch.ready = socket_ready;
     lane->pump.run = pump;
     lane->close.run = close_lane;
+    lane->read_inbox.run = gw_lane_read_inbox;
+    lane->write_waiter.resume = resume_writing;
     lane->stream.fd = fd;
 
     gw_lock(node);
     peer->lanes[index] = lane;
     peer->open_parts++;
     gw_unlock(node);
-    int status = peer->encrypted ? gw_seal_open(peer->session, (uint8_t)index, hello != NULL,
-                                                &lane->stream.seal)
-                                 : 0;
+    int status = is_tcp && !(peer->features & GW_FEATURE_PLAINTEXT)
+                     ? gw_records_open(peer->session, (uint8_t)index, hello != NULL,
+                                       &lane->worker->records, &lane->stream.records)
+                     : 0;
     if (status == 0 && hello)
         status = gw_send_hello(lane, hello);
     return status ? status : gw_loop_watch(&lane->worker->loop, fd, &lane->watch);

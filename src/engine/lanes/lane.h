@@ -7,6 +7,7 @@
 #ifndef GW_ENGINE_LANES_LANE_H
 #define GW_ENGINE_LANES_LANE_H
 
+#include "engine/expiry.h"
 #include "engine/slice.h"
 #include "engine/wire.h"
 #include "engine/worker.h"
@@ -15,18 +16,33 @@
 /* A slice of ours that the peer has yet to answer. */
 struct gw_slot {
     struct gw_slice *slice;
+    bool expires;    /* a put that has begun to go */
     bool answerable; /* wholly sent, and no answer is coming in */
 };
 
-/* Its worker's own, but for `intake.hungry` and the tasks. */
+/* The initiator's latest answer about the puts that are coming in. */
+struct gw_renewal {
+    uint64_t last_frame;              /* that it covers */
+    int64_t expiries[GW_FRAME_SLOTS]; /* 0 for a put that has failed */
+    int64_t asked_at;                 /* 0 unless an answer is awaited */
+    int64_t round_trip;
+};
+
+/* Its worker's own, but for `intake.hungry`, `inbox` and `write_waiter`, which the lock guards. */
 struct gw_lane {
     gw_peer *peer;
+    int index;
     struct gw_worker *worker;
     struct gw_intake intake;
     struct gw_watch watch;
     struct gw_task pump;
     struct gw_task close;
     bool broken;
+    struct gw_chain inbox;
+    struct gw_task read_inbox;
+
+    struct gw_link busy_link; /* in the worker's chain, while slices are out */
+    uint64_t progress;
 
     struct gw_slot slots[GW_FRAME_SLOTS];
     int window_used;
@@ -35,15 +51,25 @@ struct gw_lane {
     int own_frames;
     int answers_owed;
     struct gw_claim send_claim;
+    uint64_t frames_sent; /* those with a payload that have begun */
+    bool truncating;
+    int64_t lifetime;
 
     struct gw_arrival *arrival; /* the payload coming in */
     struct gw_claim receive_claim;
+    uint64_t frames_received;
+    struct {
+        uint64_t frame;
+        uint64_t bytes;
+    } truncation;
+    struct gw_renewal renewal;
+    struct gw_inbound_waiter write_waiter;
 
     struct gw_tcp_stream stream;
 };
 
 /* On the control thread. Takes the descriptor over. The side that dialled gives a hello to send. */
-int gw_lane_open(gw_peer *peer, int index, int fd, const struct gw_lane_hello *hello);
+int gw_lane_open(gw_peer *peer, int index, int fd, bool is_tcp, const struct gw_lane_hello *hello);
 
 /* With the lock held. The second is for a slice that another carrier has given up. */
 void gw_lanes_offer(gw_request *request);
@@ -52,6 +78,8 @@ void gw_lanes_offer_slice(struct gw_slice *slice);
 void gw_lanes_disconnect(gw_peer *peer);
 
 /* The rest runs on the lane's worker. */
+/* Reports progress to requests, and finds dead lanes. Gives how long the thread may sleep. */
+int64_t gw_lanes_poll(struct gw_worker *worker);
 void gw_lane_schedule(struct gw_lane *lane);
 void gw_lane_break(struct gw_lane *lane, int status);
 void gw_lane_finish_slot(struct gw_lane *lane, int slot, int status);

@@ -3,10 +3,12 @@
 
 #include "base/numbers.h"
 #include "engine/control.h"
+#include "engine/lanes/messages.h"
 #include "engine/lanes/send.h"
 #include "engine/peer.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 _Static_assert(GW_FRAME_HEADER_SIZE + GW_FRAME_DETAILS_LIMIT <= GW_READ_AHEAD,
                "a header and its details are read in one piece");
@@ -15,6 +17,8 @@ _Static_assert(GW_FRAME_HEADER_SIZE + GW_FRAME_DETAILS_LIMIT <= GW_READ_AHEAD,
 struct gw_arrival {
     struct gw_lane *lane;
     int slot;
+    uint64_t number;
+    int64_t expiry;
     bool is_answer; /* to a get of ours */
     struct gw_served *served;
     const struct gw_span *span; /* NULL for a refused put */
@@ -22,9 +26,10 @@ struct gw_arrival {
     uint64_t received;
     uint64_t flushed; /* where the bytes in the buffer start */
     struct gw_buffer *buffer;
+    char *spilled; /* those bytes, while the buffer has been given up */
     int copies;
     bool whole;
-    bool sound;
+    bool truncated;
     struct gw_outcome outcome; /* after a failure the rest is read and dropped */
 };
 
@@ -39,6 +44,7 @@ static void free_arrival(struct gw_arrival *arrival)
     if (arrival->buffer)
         gw_buffer_return(arrival->buffer);
     gw_served_close(arrival->served);
+    free(arrival->spilled);
     free(arrival);
 }
 
@@ -52,10 +58,44 @@ static int conclude_if_done(struct gw_arrival *arrival)
     gw_outcome_raise(&arrival->outcome);
     if (!arrival->is_answer)
         status = gw_send_ack(lane, arrival->slot, arrival->outcome.status);
-    else if (arrival->sound)
+    else if (!arrival->truncated)
         gw_lane_finish_slot(lane, arrival->slot, arrival->outcome.status);
     free_arrival(arrival);
     return status;
+}
+
+/* Gives -EAGAIN until a put has been renewed. One that has failed is dropped from here on. */
+static int check_expiry(struct gw_arrival *arrival)
+{
+    if (arrival->is_answer || arrival->outcome.status)
+        return 0;
+    int status =
+        gw_lane_check_expiry(arrival->lane, arrival->slot, arrival->number, &arrival->expiry);
+    if (status != -ETIMEDOUT)
+        return status;
+    note_failure(arrival, status);
+    return 0;
+}
+
+/* Gives -EAGAIN if the write has to wait. With 0 it has begun, unless the arrival has failed. */
+static int begin_write(struct gw_arrival *arrival)
+{
+    int status;
+
+    do {
+        status = check_expiry(arrival);
+        if (status || arrival->is_answer || arrival->outcome.status)
+            return status;
+        status = gw_inbound_begin(&arrival->served->inbound, arrival->expiry,
+                                  &arrival->lane->write_waiter);
+    } while (status == -ETIME);
+    return status;
+}
+
+static void end_write(struct gw_arrival *arrival)
+{
+    if (!arrival->is_answer)
+        gw_inbound_end(&arrival->served->inbound);
 }
 
 static void scattered(struct gw_buffer *buffer, int status)
@@ -65,6 +105,7 @@ static void scattered(struct gw_buffer *buffer, int status)
 
     if (status)
         note_failure(arrival, status);
+    end_write(arrival);
     gw_buffer_return(buffer);
     arrival->copies--;
     status = conclude_if_done(arrival);
@@ -73,29 +114,51 @@ static void scattered(struct gw_buffer *buffer, int status)
     gw_lane_schedule(lane);
 }
 
-static void flush(struct gw_arrival *arrival)
+/* Starts to copy what is in the buffer to the region. -EAGAIN if that has to wait. */
+static int flush(struct gw_arrival *arrival)
 {
     struct gw_buffer *buffer = arrival->buffer;
+    bool empty = arrival->flushed == arrival->received;
 
     if (!buffer)
-        return;
+        return 0;
+    if (!empty && begin_write(arrival))
+        return -EAGAIN;
     arrival->buffer = NULL;
-    if (arrival->outcome.status || arrival->flushed == arrival->received) {
+    if (empty || arrival->outcome.status) {
         gw_buffer_return(buffer);
-        return;
+        return 0;
     }
     arrival->copies++;
     gw_buffer_scatter(buffer, arrival->span, arrival->flushed, arrival->received);
     arrival->flushed = arrival->received;
+    return 0;
+}
+
+/* Bytes that wait for a renewal from a stopped peer must not keep a buffer from the other peers. */
+static void spill(struct gw_arrival *arrival)
+{
+    size_t size = arrival->received - arrival->flushed;
+
+    arrival->spilled = malloc(size);
+    if (arrival->spilled)
+        memcpy(arrival->spilled, arrival->buffer->bytes + arrival->flushed, size);
+    else
+        note_failure(arrival, gw_fail_memory());
+    gw_buffer_return(arrival->buffer);
+    arrival->buffer = NULL;
+    gw_lane_schedule(arrival->lane);
 }
 
 static bool yield(struct gw_buffer *buffer)
 {
     struct gw_arrival *arrival = buffer->holder;
 
-    if (gw_tcp_has_input(&arrival->lane->stream) && !arrival->lane->broken)
+    if (gw_tcp_has_input(&arrival->lane->stream) && !arrival->lane->broken &&
+        check_expiry(arrival) == 0)
         return false;
-    flush(arrival);
+    if (flush(arrival))
+        spill(arrival);
     return true;
 }
 
@@ -105,12 +168,17 @@ static void hold(struct gw_arrival *arrival, struct gw_buffer *buffer)
     buffer->holder = arrival;
     buffer->copied = scattered;
     buffer->yield = yield;
+    if (arrival->spilled)
+        memcpy(buffer->bytes + arrival->flushed, arrival->spilled,
+               arrival->received - arrival->flushed);
+    free(arrival->spilled);
+    arrival->spilled = NULL;
 }
 
 static bool needs_buffer(const struct gw_arrival *arrival)
 {
     return arrival && !arrival->outcome.status && !gw_span_on_host(arrival->span) &&
-           !arrival->buffer && arrival->received < arrival->bytes;
+           !arrival->buffer && arrival->flushed < arrival->bytes;
 }
 
 static void buffer_granted(struct gw_claim *claim, struct gw_buffer *buffer)
@@ -124,60 +192,70 @@ static void buffer_granted(struct gw_claim *claim, struct gw_buffer *buffer)
     gw_lane_schedule(lane);
 }
 
+static int obtain_buffer(struct gw_arrival *arrival)
+{
+    struct gw_lane *lane = arrival->lane;
+
+    if (!needs_buffer(arrival))
+        return 0;
+    struct gw_buffer *buffer = gw_stager_take(lane->worker->stager);
+    if (!buffer) {
+        lane->receive_claim.granted = buffer_granted;
+        gw_stager_claim(lane->worker->stager, &lane->receive_claim);
+        return -EAGAIN;
+    }
+    hold(arrival, buffer);
+    return 0;
+}
+
 static int read_in_place(struct gw_arrival *arrival, size_t *count)
 {
     struct iovec parts[GW_SPAN_RANGES + 1];
-    int status = -ECANCELED;
 
+    int status = begin_write(arrival);
+    if (status || arrival->outcome.status)
+        return status;
+    status = -ECANCELED;
     if (gw_gate_enter(arrival->span->gate)) {
         int used = gw_span_parts(arrival->span, arrival->received, arrival->bytes, parts);
-        status = gw_tcp_receive(&arrival->lane->stream, parts, used, count);
+        status = gw_tcp_receive(&arrival->lane->stream, parts, used, GW_USER_MEMORY, count);
         gw_gate_leave(arrival->span->gate);
     }
+    end_write(arrival);
     if (status != -ECANCELED && status != -EFAULT)
         return status;
     note_failure(arrival, status);
     return 0;
 }
 
-static int read_some(struct gw_arrival *arrival, size_t *count)
+static int read_some(struct gw_arrival *arrival)
 {
-    struct gw_lane *lane = arrival->lane;
     uint64_t left = arrival->bytes - arrival->received;
     char dropped[16 * GW_KIB];
     struct iovec parts[2] = {{dropped, GW_MIN(left, sizeof dropped)}};
+    bool wanted = !arrival->outcome.status;
+    size_t count = 0;
 
-    if (!arrival->outcome.status && gw_span_on_host(arrival->span))
-        return read_in_place(arrival, count);
-    if (needs_buffer(arrival)) {
-        struct gw_buffer *buffer = gw_stager_take(lane->worker->stager);
-        if (!buffer) {
-            lane->receive_claim.granted = buffer_granted;
-            gw_stager_claim(lane->worker->stager, &lane->receive_claim);
-            return -EAGAIN;
-        }
-        hold(arrival, buffer);
-    }
-    if (!arrival->outcome.status)
+    if (wanted && arrival->buffer)
         parts[0] = (struct iovec){arrival->buffer->bytes + arrival->received, left};
-    return gw_tcp_receive(&lane->stream, parts, 1, count);
+    int status = wanted && !arrival->buffer
+                     ? read_in_place(arrival, &count)
+                     : gw_tcp_receive(&arrival->lane->stream, parts, 1, GW_OUR_MEMORY, &count);
+    arrival->received += status ? 0 : count;
+    return status;
 }
 
 static int end_payload(struct gw_arrival *arrival)
 {
     struct gw_lane *lane = arrival->lane;
-    const uint8_t *sound;
 
-    int status = gw_tcp_peek(&lane->stream, 1, &sound);
-    if (status)
-        return status;
-    arrival->sound = *sound == 1;
-    gw_tcp_consume(&lane->stream, 1);
-    if (!arrival->sound)
-        note_failure(arrival, gw_fail(-EIO, "the sender gave the bytes up"));
-    flush(arrival);
-    /* Unsound DATA is followed by an ACK with the cause, which frees what our copies still use. */
-    if (!arrival->sound && arrival->is_answer) {
+    if (flush(arrival))
+        return -EAGAIN;
+    if (arrival->truncated)
+        gw_lane_confirm_truncation(lane);
+    /* Truncated DATA is followed by an ACK with the cause, which frees what our copies still use.
+     */
+    if (arrival->truncated && arrival->is_answer) {
         gw_stager_drain(lane->worker->stager);
         lane->slots[arrival->slot].answerable = true;
     }
@@ -186,26 +264,43 @@ static int end_payload(struct gw_arrival *arrival)
     return conclude_if_done(arrival);
 }
 
+static int apply_truncation(struct gw_arrival *arrival)
+{
+    const struct gw_lane *lane = arrival->lane;
+
+    if (lane->truncation.frame != arrival->number || arrival->truncated)
+        return 0;
+    if (lane->truncation.bytes < arrival->received || lane->truncation.bytes >= arrival->bytes)
+        return gw_fail_protocol("it truncated a frame at an impossible length");
+    arrival->bytes = lane->truncation.bytes;
+    arrival->truncated = true;
+    note_failure(arrival, gw_fail(-EIO, "the sender could not finish the frame"));
+    return 0;
+}
+
 static int continue_payload(struct gw_arrival *arrival)
 {
-    size_t count = 0;
+    int status = apply_truncation(arrival);
+    bool incomplete = arrival->received < arrival->bytes;
 
-    if (arrival->received < arrival->bytes) {
-        int status = read_some(arrival, &count);
-        arrival->received += count;
-        if (status || arrival->received < arrival->bytes)
-            return status;
-    }
-    int status = end_payload(arrival);
-    return status == -EAGAIN && count ? 0 : status;
+    if (status == 0 && incomplete && !gw_tcp_has_input(&arrival->lane->stream))
+        return -EAGAIN;
+    if (status || (status = check_expiry(arrival)) || (status = obtain_buffer(arrival)))
+        return status;
+    if (incomplete && ((status = read_some(arrival)) || arrival->received < arrival->bytes))
+        return status;
+    return end_payload(arrival);
 }
 
 static struct gw_arrival *expect_payload(struct gw_lane *lane, const struct gw_frame_header *header)
 {
     lane->arrival = malloc(sizeof *lane->arrival);
     if (lane->arrival)
-        *lane->arrival =
-            (struct gw_arrival){.lane = lane, .slot = header->slot, .bytes = header->bytes};
+        *lane->arrival = (struct gw_arrival){.lane = lane,
+                                             .slot = header->slot,
+                                             .number = ++lane->frames_received,
+                                             .expiry = header->expiry,
+                                             .bytes = header->bytes};
     return lane->arrival;
 }
 
@@ -217,7 +312,7 @@ static int on_question(struct gw_lane *lane, const struct gw_frame_header *heade
 
     if (++lane->answers_owed > GW_FRAME_SLOTS)
         return gw_fail_protocol("more slices at once than was agreed");
-    int status = gw_served_open(lane->peer->node, header->region, put ? GW_WRITE : GW_READ, details,
+    int status = gw_served_open(lane->peer, header->region, put ? GW_WRITE : GW_READ, details,
                                 header->details_size / GW_WIRE_RANGE_SIZE, header->bytes, &served);
     if (status == -EPROTO)
         return status;
@@ -287,9 +382,9 @@ static int read_header(struct gw_lane *lane)
 
 int gw_receive_step(struct gw_lane *lane)
 {
-    if (!gw_tcp_has_input(&lane->stream))
-        return -EAGAIN;
-    return lane->arrival ? continue_payload(lane->arrival) : read_header(lane);
+    if (lane->arrival)
+        return continue_payload(lane->arrival);
+    return gw_tcp_has_input(&lane->stream) ? read_header(lane) : -EAGAIN;
 }
 
 void gw_receive_discard(struct gw_lane *lane)

@@ -2,10 +2,10 @@
 #include "engine/lanes/send.h"
 
 #include "base/numbers.h"
+#include "engine/lanes/messages.h"
 #include "engine/remote.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 enum purpose { HELLO, OWN, ANSWER };
 
@@ -13,12 +13,12 @@ struct frame {
     struct gw_link link;
     struct gw_lane *lane;
     enum purpose purpose;
-    int slot;
+    struct gw_frame_header header;
     const struct gw_span *payload; /* NULL if there is none */
     struct gw_served *served;
     struct gw_buffer *buffer;
     bool gathered;
-    uint64_t sent;             /* of the head, the payload and its closing byte */
+    uint64_t sent;             /* of the head and the payload */
     struct gw_outcome outcome; /* a failure once the payload has been given up */
     size_t head_size;
     uint8_t head[];
@@ -36,14 +36,14 @@ static struct gw_link *place_for(struct gw_lane *lane, const struct frame *frame
     return NULL;
 }
 
-static struct frame *queue_frame(struct gw_lane *lane, enum purpose purpose, int slot,
+static struct frame *queue_frame(struct gw_lane *lane, enum purpose purpose,
                                  const struct gw_span *payload, size_t head_size)
 {
     struct frame *frame = malloc(sizeof *frame + head_size);
     if (!frame)
         return NULL;
     *frame = (struct frame){
-        .lane = lane, .purpose = purpose, .slot = slot, .payload = payload, .head_size = head_size};
+        .lane = lane, .purpose = purpose, .payload = payload, .head_size = head_size};
     gw_chain_insert(&lane->outgoing, place_for(lane, frame), &frame->link);
     lane->own_frames += purpose == OWN;
     return frame;
@@ -54,9 +54,10 @@ static struct frame *start_frame(struct gw_lane *lane, struct gw_frame_header he
                                  const struct gw_span *payload, struct gw_writer *writer)
 {
     bool asks = header.type == GW_FRAME_PUT || header.type == GW_FRAME_GET;
-    struct frame *frame = queue_frame(lane, asks ? OWN : ANSWER, header.slot, payload,
-                                      GW_FRAME_HEADER_SIZE + header.details_size);
+    struct frame *frame =
+        queue_frame(lane, asks ? OWN : ANSWER, payload, GW_FRAME_HEADER_SIZE + header.details_size);
     if (frame) {
+        frame->header = header;
         *writer = gw_writer(frame->head, frame->head_size);
         gw_write_frame_header(writer, &header);
     }
@@ -65,18 +66,12 @@ static struct frame *start_frame(struct gw_lane *lane, struct gw_frame_header he
 
 int gw_send_hello(struct gw_lane *lane, const struct gw_lane_hello *hello)
 {
-    uint8_t bytes[GW_LANE_HELLO_SIZE];
-    struct gw_writer writer = gw_writer(bytes, sizeof bytes);
-
-    gw_write_lane_hello(&writer, hello);
-    if (lane->stream.seal) {
-        gw_seal_precede(lane->stream.seal, bytes, sizeof bytes);
-        return 0;
-    }
-    struct frame *frame = queue_frame(lane, HELLO, 0, NULL, sizeof bytes);
+    struct frame *frame = queue_frame(lane, HELLO, NULL, GW_LANE_HELLO_SIZE);
     if (!frame)
         return gw_fail_memory();
-    memcpy(frame->head, bytes, sizeof bytes);
+    struct gw_writer writer = gw_writer(frame->head, frame->head_size);
+    gw_write_lane_hello(&writer, hello);
+    lane->stream.clear_bytes = frame->head_size;
     return 0;
 }
 
@@ -158,7 +153,7 @@ static void give_up(struct frame *frame, int status)
     gw_outcome_keep(&frame->outcome, status);
     drop_buffer(frame);
     if (frame->purpose == OWN)
-        gw_slice_fail(frame->lane->slots[frame->slot].slice, status);
+        gw_slice_fail(frame->lane->slots[frame->header.slot].slice, status);
 }
 
 static void gathered(struct gw_buffer *buffer, int status)
@@ -175,8 +170,8 @@ static void gathered(struct gw_buffer *buffer, int status)
 static bool yield(struct gw_buffer *buffer)
 {
     struct frame *frame = buffer->holder;
-    bool next_to_go =
-        frame->lane->outgoing.first == &frame->link && gw_tcp_can_send(&frame->lane->stream);
+    bool next_to_go = !frame->lane->truncating && frame->lane->outgoing.first == &frame->link &&
+                      frame->lane->stream.writable;
 
     if (next_to_go && !frame->lane->broken)
         return false;
@@ -235,42 +230,47 @@ static void stage(struct gw_lane *lane, struct frame *first)
         gather(second, buffer);
 }
 
-/* The parts of the payload still to send; zeros, and perhaps not all, once it is given up. */
-static int payload_parts(const struct frame *frame, struct iovec *parts, bool *to_the_end)
+/* A put's expiry is set as late as can be, and again if the socket then takes nothing. */
+static void set_expiry(struct frame *frame)
 {
-    static char zeros[64 * GW_KIB];
-    uint64_t from = payload_sent(frame);
-    uint64_t left = frame->payload->bytes - from;
+    struct gw_lane *lane = frame->lane;
+    struct gw_writer writer = gw_writer(frame->head, frame->head_size);
 
-    *to_the_end = !frame->outcome.status || left <= sizeof zeros;
-    if (left == 0)
-        return 0;
-    if (frame->outcome.status)
-        parts[0] = (struct iovec){zeros, GW_MIN(left, sizeof zeros)};
-    else if (frame->buffer)
-        parts[0] = (struct iovec){frame->buffer->bytes + from, left};
-    else
-        return gw_span_parts(frame->payload, from, frame->payload->bytes, parts);
-    return 1;
+    frame->header.expiry =
+        gw_expiry_for(lane->slots[frame->header.slot].slice->request, lane->lifetime);
+    gw_write_frame_header(&writer, &frame->header);
 }
 
+/* Of a payload that has been given up, nothing more is sent. */
 static int write_some(struct frame *frame)
 {
-    struct iovec parts[GW_SPAN_RANGES + 2];
-    uint8_t sound = frame->outcome.status == 0;
-    bool to_the_end = false;
+    struct gw_lane *lane = frame->lane;
+    const struct gw_span *payload = frame->outcome.status ? NULL : frame->payload;
+    struct iovec parts[GW_SPAN_RANGES + 1];
+    bool in_place = payload && gw_span_on_host(payload);
     size_t sent = 0;
     int count = 0;
 
+    if (frame->sent == 0 && frame->header.type == GW_FRAME_PUT)
+        set_expiry(frame);
     if (frame->sent < frame->head_size)
         parts[count++] = (struct iovec){frame->head + frame->sent, frame->head_size - frame->sent};
-    if (frame->payload)
-        count += payload_parts(frame, parts + count, &to_the_end);
-    if (to_the_end)
-        parts[count++] = (struct iovec){&sound, 1};
-    int status = gw_tcp_send(&frame->lane->stream, parts, count, &sent);
+    uint64_t from = payload ? payload_sent(frame) : 0;
+    if (in_place)
+        count += gw_span_parts(payload, from, payload->bytes, parts + count);
+    else if (payload)
+        parts[count++] = (struct iovec){frame->buffer->bytes + from, payload->bytes - from};
+
+    int status =
+        gw_tcp_send(&lane->stream, parts, count, in_place ? GW_USER_MEMORY : GW_OUR_MEMORY, &sent);
+    if (status)
+        return status;
+    if (frame->sent == 0 && frame->payload)
+        lane->frames_sent++;
+    if (frame->header.type == GW_FRAME_PUT)
+        lane->slots[frame->header.slot].expires = true;
     frame->sent += sent;
-    return status;
+    return 0;
 }
 
 static int write_from_region(struct frame *frame)
@@ -287,7 +287,7 @@ static int write_from_region(struct frame *frame)
     return 0;
 }
 
-/* A frame ends once sent, or when it is given up before its first byte. */
+/* A frame ends once it is sent or truncated, or when it is given up before its first byte. */
 static int end_frame(struct frame *frame)
 {
     struct gw_lane *lane = frame->lane;
@@ -295,36 +295,46 @@ static int end_frame(struct frame *frame)
 
     gw_outcome_raise(&frame->outcome);
     if (frame->purpose == OWN && frame->sent)
-        lane->slots[frame->slot].answerable = true;
+        lane->slots[frame->header.slot].answerable = true;
     else if (frame->purpose == OWN)
-        gw_lane_finish_slot(lane, frame->slot, frame->outcome.status);
+        gw_lane_finish_slot(lane, frame->header.slot, frame->outcome.status);
     else if (frame->purpose == ANSWER && frame->outcome.status)
-        status = gw_send_ack(lane, frame->slot, frame->outcome.status);
+        status = gw_send_ack(lane, frame->header.slot, frame->outcome.status);
     else if (frame->purpose == ANSWER)
         lane->answers_owed--;
     free_frame(frame);
     return status;
 }
 
+static int truncate_frame(struct frame *frame)
+{
+    gw_lane_truncate(frame->lane, payload_sent(frame));
+    return end_frame(frame);
+}
+
 int gw_send_step(struct gw_lane *lane)
 {
     struct frame *frame = GW_FIRST(&lane->outgoing, struct frame, link);
 
-    if (!frame || !gw_tcp_can_send(&lane->stream))
+    if (!frame || lane->truncating)
+        return -EAGAIN;
+    const struct gw_span *payload = frame->payload;
+    bool copying = frame->buffer && !frame->gathered;
+    if (payload && !copying && !frame->outcome.status && gw_gate_is_closed(payload->gate))
+        give_up(frame, -ECANCELED);
+    if (frame->outcome.status && frame->sent == 0)
+        return end_frame(frame);
+    if (frame->outcome.status && frame->sent >= frame->head_size)
+        return truncate_frame(frame);
+
+    if (!lane->stream.writable)
         return -EAGAIN;
     stage(lane, frame);
     if (needs_buffer(frame) || (frame->buffer && !frame->gathered))
         return -EAGAIN;
-
-    const struct gw_span *payload = frame->payload;
-    if (payload && !frame->outcome.status && gw_gate_is_closed(payload->gate))
-        give_up(frame, -ECANCELED);
-    if (frame->outcome.status && frame->sent == 0)
-        return end_frame(frame);
-
     bool in_place = payload && !frame->outcome.status && gw_span_on_host(payload);
     int status = in_place ? write_from_region(frame) : write_some(frame);
-    if (status == 0 && frame->sent == frame->head_size + (payload ? payload->bytes + 1 : 0))
+    if (status == 0 && frame->sent == frame->head_size + (payload ? payload->bytes : 0))
         return end_frame(frame);
     return status;
 }

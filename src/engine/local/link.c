@@ -2,10 +2,12 @@
 #include "engine/local/link.h"
 
 #include "base/clock.h"
+#include "base/descriptors.h"
 #include "engine/control.h"
 #include "engine/grant.h"
 #include "engine/local/mapping.h"
 #include "engine/local/mover.h"
+#include "engine/local/self_test.h"
 #include "engine/peer.h"
 #include "engine/region.h"
 #include "transport/local/unix.h"
@@ -34,8 +36,8 @@ static int grant_locked(gw_peer *peer, gw_region *region, bool first_share)
 {
     if (peer->state >= GW_PEER_CLOSING)
         return gw_fail(-ECONNRESET, "the connection is closing");
-    if (!region || region->ready_status)
-        return gw_served_outcome(-ECANCELED);
+    if (!region || region->withdrawn || region->ready_status)
+        return gw_region_check(region && region->withdrawn ? region : NULL);
     if (region->placement.copies_only)
         return gw_fail(-ENOTSUP, "%s", region->placement.copies_only);
     int status = first_share ? gw_grant_add(region, peer) : 0;
@@ -67,6 +69,8 @@ static int on_map(struct gw_local_link *link, struct gw_reader *message)
 
     gw_lock(node);
     gw_region *region = gw_region_numbered(node, id);
+    if (done == 0)
+        region = gw_region_validate_locked(region);
     int status = grant_locked(link->peer, region, done == 0);
     gw_unlock(node);
     if (status == 0) {
@@ -92,6 +96,25 @@ static int on_map(struct gw_local_link *link, struct gw_reader *message)
     return status;
 }
 
+static int on_test(struct gw_local_link *link, struct gw_reader *message)
+{
+    gw_node *node = link->peer->node;
+    uint64_t id = gw_read_u64(message);
+    struct gw_message answer;
+    struct gw_writer *writer = gw_message_start(&answer, GW_SHARE);
+
+    gw_lock(node);
+    const gw_region *region = gw_region_numbered(node, id);
+    struct gw_device device = region ? region->placement.device : (struct gw_device){0};
+    int status = gw_region_check(region);
+    gw_unlock(node);
+
+    gw_write_outcome(writer, 0);
+    if (status || (status = gw_self_test_answer(node, device, message, writer)))
+        gw_write_outcome(gw_message_start(&answer, GW_SHARE), status);
+    return gw_unix_send(link->process.socket, answer.bytes, gw_message_size(&answer), NULL, 0);
+}
+
 static int receive(struct gw_local_link *link)
 {
     for (int turn = 0; turn < MESSAGES_A_TURN; turn++) {
@@ -111,6 +134,8 @@ static int receive(struct gw_local_link *link)
             status = 0;
         else if (type == GW_MAP)
             status = on_map(link, &message);
+        else if (type == GW_TEST)
+            status = on_test(link, &message);
         else if (type == GW_SHARE && link->asked)
             gw_mapping_answered(link, &message, fds, fd_count);
         else
@@ -129,6 +154,7 @@ static void free_link(struct gw_local_link *link)
     gw_node *node = peer->node;
 
     gw_process_close(&link->process);
+    gw_self_test_forget(link);
     gw_lock(node);
     gw_unlink(&link->link);
     gw_peer_let_go(peer);
@@ -197,7 +223,7 @@ int gw_local_link_open(gw_peer *peer, int fd, const struct gw_lane_hello *hello)
     gw_node *node = peer->node;
     struct gw_local_link *link = calloc(1, sizeof *link);
     if (!link) {
-        close(fd);
+        gw_fd_close(fd);
         return gw_fail_memory();
     }
     link->peer = peer;
@@ -251,4 +277,5 @@ void gw_local_stop(gw_node *node)
     gw_loop_stop(&node->local->loop);
     while (node->local->links.first)
         free_link(GW_POP(&node->local->links, struct gw_local_link, link));
+    gw_self_test_free_pages(node->local);
 }

@@ -20,6 +20,7 @@ struct gw_local {
     struct gw_loop loop;
     struct gw_chain links; /* under the lock */
     struct gw_movers *movers;
+    struct gw_chain test_pages; /* the thread's own */
 };
 
 struct gw_local_link {
@@ -38,6 +39,8 @@ struct gw_local_link {
 
     /* Its thread's own. */
     bool asked;
+    bool testing; /* the question was a TEST */
+    struct gw_chain tested;
     bool our_side_closed;
     bool peer_let_go;
 };

@@ -2,6 +2,7 @@
 #include "engine/local/mapping.h"
 
 #include "engine/control.h"
+#include "engine/local/self_test.h"
 #include "engine/peer.h"
 #include "engine/remote.h"
 #include "engine/request.h"
@@ -34,7 +35,7 @@ int gw_target_enter(struct gw_target *target)
         return 0;
     if (target->peer->state >= GW_PEER_CLOSING)
         return gw_fail(-ECONNRESET, "the connection has ended");
-    return gw_fail(-ESTALE, "the peer has deregistered the region");
+    return gw_fail_revoked();
 }
 
 /* A mapping that is being asked for holds its target, so the answer always has somewhere to go. */
@@ -114,22 +115,6 @@ static struct gw_mapping *first_wanted(struct gw_local_link *link)
     return mapping;
 }
 
-/* One question at a time, so the socket never fills. */
-int gw_mappings_ask(struct gw_local_link *link)
-{
-    struct gw_mapping *mapping = link->asked ? NULL : first_wanted(link);
-    struct gw_message question;
-
-    if (!mapping)
-        return 0;
-    struct gw_writer *writer = gw_message_start(&question, GW_MAP);
-    gw_write_u64(writer, mapping->target->id);
-    gw_write_u8(writer, goes_by_address(mapping));
-    gw_write_u64(writer, mapping->done);
-    link->asked = true;
-    return gw_unix_send(link->process.socket, question.bytes, gw_message_size(&question), NULL, 0);
-}
-
 static void unmap(struct gw_device device, struct gw_import *import)
 {
     if (import)
@@ -142,9 +127,6 @@ static int import(struct gw_mapping *mapping, struct gw_reader *message, const i
     struct gw_target *target = mapping->target;
     struct gw_share share = {.owner_index = target->device.index};
 
-    int status = gw_read_outcome(message);
-    if (status)
-        return status == -EINPROGRESS ? gw_fail_protocol("a garbled answer") : status;
     mapping->granted_region = target->id;
     uint64_t address = gw_read_share(message, &share);
     if (message->failed)
@@ -152,7 +134,7 @@ static int import(struct gw_mapping *mapping, struct gw_reader *message, const i
     if (share.parts != fd_count)
         return gw_fail(-EMFILE, "the memory's descriptors did not all arrive; see ulimit -n");
     if (gw_gate_is_closed(&target->gate))
-        return gw_fail(-ESTALE, "the peer has deregistered the region");
+        return gw_fail_revoked();
 
     mapping->base = (char *)address;
     if (mapping->device.kind == GW_MEMORY_HOST)
@@ -161,9 +143,9 @@ static int import(struct gw_mapping *mapping, struct gw_reader *message, const i
         return 0;
     memcpy(share.fds, fds, fd_count * sizeof *fds);
     share.same_process = target->peer->same_process ? (void *)address : NULL;
-    status = gw_memory_ops(mapping->device.kind)
-                 ->map(mapping->device.index, &share, target->length, &mapping->import,
-                       &mapping->done, (void **)&mapping->base);
+    int status = gw_memory_ops(mapping->device.kind)
+                     ->map(mapping->device.index, &share, target->length, &mapping->import,
+                           &mapping->done, (void **)&mapping->base);
     if (status && status != -EINPROGRESS)
         gw_error_set("%s cannot map the peer's memory: %s", GW_DEVICE_TEXT(mapping->device),
                      gw_error());
@@ -193,14 +175,54 @@ static void settle(struct gw_local_link *link, struct gw_mapping *mapping, int s
     gw_unlock(peer->node);
 }
 
+/* Gives the failure of a mapping that is not worth asking for. */
+static int write_question(struct gw_local_link *link, const struct gw_mapping *mapping,
+                          struct gw_message *question)
+{
+    bool one_device = mapping->device.kind == GW_MEMORY_HOST || goes_by_address(mapping);
+    int status = one_device ? 0 : gw_self_test_result(link, mapping->device, mapping->target);
+
+    link->testing = status == -EAGAIN;
+    struct gw_writer *writer = gw_message_start(question, link->testing ? GW_TEST : GW_MAP);
+    gw_write_u64(writer, mapping->target->id);
+    if (link->testing)
+        return gw_self_test_ask(writer, mapping->device);
+    gw_write_u8(writer, goes_by_address(mapping));
+    gw_write_u64(writer, mapping->done);
+    return status;
+}
+
+/* One question at a time, so the socket never fills. */
+int gw_mappings_ask(struct gw_local_link *link)
+{
+    struct gw_message question;
+
+    for (struct gw_mapping *mapping; !link->asked && (mapping = first_wanted(link));) {
+        int status = write_question(link, mapping, &question);
+        if (status) {
+            settle(link, mapping, status);
+            continue;
+        }
+        link->asked = true;
+        return gw_unix_send(link->process.socket, question.bytes, gw_message_size(&question), NULL,
+                            0);
+    }
+    return 0;
+}
+
 void gw_mapping_answered(struct gw_local_link *link, struct gw_reader *message, const int *fds,
                          size_t fd_count)
 {
     struct gw_mapping *mapping = first_wanted(link);
 
     link->asked = false;
-    int status = import(mapping, message, fds, fd_count);
-    if (status != -EINPROGRESS)
+    int status = gw_read_outcome(message);
+    if (status == -EINPROGRESS)
+        status = gw_fail_protocol("a garbled answer");
+    if (status == 0)
+        status = link->testing ? gw_self_test_run(link, mapping->device, mapping->target, message)
+                               : import(mapping, message, fds, fd_count);
+    if (status != (link->testing ? 0 : -EINPROGRESS))
         settle(link, mapping, status);
 }
 

@@ -132,12 +132,46 @@ int gw_flush(const struct gw_flusher *flusher)
     return flusher->driver_flushes ? flusher->ops->rdma_flush(flusher->device.index) : 0;
 }
 
-int gw_flush_writes_of(const gw_peer *peer)
+int gw_flush_device(const gw_peer *peer, struct gw_device device)
 {
-    const struct gw_flusher *first = peer->verbs ? peer->node->verbs->flushers : NULL;
+    const struct gw_flusher *flusher = peer->verbs ? peer->node->verbs->flushers : NULL;
+
+    while (flusher && !gw_same_device(flusher->device, device))
+        flusher = flusher->next;
+    int status = flusher ? gw_flush(flusher) : 0;
+    return status ? gw_fail(status, "cannot flush RDMA writes to %s: %s", GW_DEVICE_TEXT(device),
+                            gw_error())
+                  : 0;
+}
+
+void gw_note_unflushed(gw_peer *peer, struct gw_device device)
+{
+    if (device.kind <= GW_MEMORY_HOST || device.kind >= GW_MEMORY_KINDS ||
+        device.index >= GW_MAX_DEVICES)
+        return;
+    gw_lock(peer->node);
+    peer->unflushed[device.kind] |= UINT64_C(1) << device.index;
+    gw_unlock(peer->node);
+}
+
+void gw_write_unflushed(struct gw_writer *writer, gw_peer *peer)
+{
+    for (int kind = 0; kind < GW_MEMORY_KINDS; kind++) {
+        if (peer->unflushed[kind]) {
+            gw_write_u8(writer, (uint8_t)kind);
+            gw_write_u64(writer, peer->unflushed[kind]);
+        }
+        peer->unflushed[kind] = 0;
+    }
+    gw_write_u8(writer, GW_MEMORY_AUTO);
+}
+
+int gw_flush_unflushed(struct gw_reader *reader, const gw_peer *peer)
+{
     int status = 0;
 
-    for (const struct gw_flusher *at = first; at && status == 0; at = at->next)
-        status = gw_flush(at);
+    for (enum gw_memory kind; (kind = gw_read_u8(reader));)
+        for (uint64_t left = gw_read_u64(reader); left && status == 0; left &= left - 1)
+            status = gw_flush_device(peer, (struct gw_device){kind, __builtin_ctzll(left)});
     return status;
 }

@@ -26,7 +26,16 @@ struct gw_spot gw_flusher_for_us(const struct gw_flusher *flusher, int port);
 
 /* The driver's part. */
 int gw_flush(const struct gw_flusher *flusher);
-/* The same for every device that the peer may have written to over verbs. */
-int gw_flush_writes_of(const gw_peer *peer);
+
+/*
+ * A notification lists the GPUs that its sender has written to by RDMA since the last one, and the
+ * receiver flushes those. Noting takes the lock, and writing needs it held.
+ */
+void gw_note_unflushed(gw_peer *peer, struct gw_device device);
+void gw_write_unflushed(struct gw_writer *writer, gw_peer *peer);
+int gw_flush_unflushed(struct gw_reader *reader, const gw_peer *peer);
+
+/* Flushes one of our devices, if the peer can write to it by RDMA. */
+int gw_flush_device(const gw_peer *peer, struct gw_device device);
 
 #endif

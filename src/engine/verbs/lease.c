@@ -39,7 +39,7 @@ static void close_lease(struct gw_lease *lease, enum gw_message_type answer, int
 {
     struct gw_message message;
 
-    gw_answer_start(&message, answer, lease->slot, status);
+    gw_write_clock(gw_answer_start(&message, answer, lease->slot, status));
     gw_send(lease->link->peer, &message);
     free_lease(lease);
 }
@@ -61,6 +61,8 @@ static void copied(struct gw_buffer *buffer, int status)
 {
     struct gw_lease *lease = buffer->holder;
 
+    if (lease->put)
+        gw_inbound_end(&lease->served->inbound);
     if (lease->put || status)
         close_lease(lease, lease->put ? GW_SETTLED : GW_GRANT, status);
     else
@@ -97,7 +99,7 @@ int gw_on_lease(gw_peer *peer, struct gw_reader *message)
         .link = link, .slot = slot, .port = port, .put = put, .claim.granted = buffer_granted};
     link->lent[slot] = lease;
 
-    int status = gw_served_read(peer->node, put ? GW_WRITE : GW_READ, message, &lease->served);
+    int status = gw_served_read(peer, put ? GW_WRITE : GW_READ, message, &lease->served);
     if (status == -EPROTO)
         return status;
     if (status)
@@ -111,15 +113,18 @@ int gw_on_release(gw_peer *peer, struct gw_reader *message)
 {
     uint8_t slot = gw_read_u8(message);
     bool scatter = gw_read_u8(message);
+    int64_t expiry = (int64_t)gw_read_u64(message);
     struct gw_lease *lease = slot < GW_LEASE_SLOTS ? peer->verbs->lent[slot] : NULL;
 
     if (!lease || !lease->loan_link.chain || (scatter && !lease->put))
         return gw_fail_protocol("it released a buffer that it does not hold");
     gw_unlink(&lease->loan_link);
-    if (scatter)
-        gw_buffer_scatter(lease->buffer, &lease->served->span, 0, lease->served->span.bytes);
-    else
+    if (!scatter)
         free_lease(lease);
+    else if (gw_inbound_begin(&lease->served->inbound, expiry, NULL))
+        close_lease(lease, GW_SETTLED, -ETIME);
+    else
+        gw_buffer_scatter(lease->buffer, &lease->served->span, 0, lease->served->span.bytes);
     return 0;
 }
 

@@ -35,6 +35,8 @@ void gw_loan_release(struct gw_move *move, bool scatter)
 
     gw_write_u8(writer, (uint8_t)move->slot);
     gw_write_u8(writer, scatter);
+    gw_write_u64(writer,
+                 scatter ? (uint64_t)gw_expiry_for(move->slice->request, move->lifetime) : 0);
     gw_send(move->link->peer, &message);
     if (scatter)
         move->loan = GW_LOAN_SETTLING;
@@ -53,6 +55,8 @@ static int read_verdict(gw_peer *peer, struct gw_reader *message, enum gw_loan e
         found->lent.address = gw_read_u64(message);
         found->lent.key = gw_read_u32(message);
     }
+    if (expected == GW_LOAN_SETTLING)
+        gw_read_clock(message, peer);
     *move = found && found->loan == expected && !message->failed && status != -EINPROGRESS ? found
                                                                                            : NULL;
     return *move ? status : gw_fail_protocol("an answer about a buffer that makes no sense");

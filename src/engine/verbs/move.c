@@ -99,9 +99,22 @@ static void start_again(struct gw_move *move)
     put_first(&move->link->waiting, move);
 }
 
+static bool writes_directly(const struct gw_move *move)
+{
+    return move->slice->put && !move->stages_there;
+}
+
+/* Our queue pair is closed, but its last packets may still be in the fabric. */
+static void allow_for_stray_packets(const struct gw_move *move)
+{
+    if (move->entered && writes_directly(move))
+        gw_expiry_extend(move->slice->request, gw_now() + GW_SLICE_LIFETIME);
+}
+
 void gw_moves_discard(struct gw_verbs_link *link)
 {
     GW_EACH (struct gw_move, move, &link->moves, all_link) {
+        allow_for_stray_packets(move);
         gw_slice_lose(free_move(move));
     }
 }
@@ -112,6 +125,7 @@ void gw_moves_recall(struct gw_rail *rail)
         start_again(move);
     }
     GW_EACH (struct gw_move, move, &rail->posted, step_link) {
+        allow_for_stray_packets(move);
         leave_rail(move);
         gw_chain_append(&rail->fenced, &move->step_link);
     }
@@ -195,7 +209,12 @@ int gw_on_settled(gw_peer *peer, struct gw_reader *message)
 
     if (!move)
         return status;
-    finish(move, status);
+    if (status == -ETIME) {
+        move->lifetime = GW_MIN(2 * move->lifetime, GW_LONGEST_LIFETIME);
+        start_again(move);
+    } else {
+        finish(move, status);
+    }
     return 0;
 }
 
@@ -269,7 +288,10 @@ static struct gw_move *next_waiting(struct gw_verbs_link *link)
             gw_slice_finish(slice, gw_fail_memory());
             continue;
         }
-        *move = (struct gw_move){.link = link, .slice = slice, .claim.granted = buffer_granted};
+        *move = (struct gw_move){.link = link,
+                                 .slice = slice,
+                                 .lifetime = GW_SLICE_LIFETIME,
+                                 .claim.granted = buffer_granted};
         gw_chain_append(&link->moves, &move->all_link);
         gw_chain_append(&link->waiting, &move->step_link);
     }
@@ -286,8 +308,9 @@ static int clear_to_post(struct gw_move *move)
     struct gw_rail *rail = move->rail;
 
     if (slice->target->stale)
-        return gw_fail(-ESTALE, "the peer has deregistered the region");
-    move->entered = !move->stages_here && gw_gate_enter(gate) ? gate : NULL;
+        return gw_fail_revoked();
+    move->entered =
+        (!move->stages_here || writes_directly(move)) && gw_gate_enter(gate) ? gate : NULL;
     if (!move->entered && gw_gate_is_closed(gate))
         return -ECANCELED;
     if (gw_qp_has_room(rail->qp, gw_work_count(move), slice->local.bytes))
@@ -369,7 +392,8 @@ static void complete(struct gw_move *move)
         return;
     }
     leave_nic(move);
-    if (slice->put && !move->stages_there) {
+    if (writes_directly(move)) {
+        gw_note_unflushed(move->link->peer, slice->target->device);
         finish(move, 0);
     } else if (slice->put) {
         return_buffer(move);

@@ -20,12 +20,13 @@ struct gw_move {
     struct gw_link step_link;
     struct gw_slice *slice;
     int attempts;
+    int64_t lifetime; /* of a put that the peer has to scatter */
 
     struct gw_rail *rail; /* NULL while it waits for one */
     bool stages_here;
     bool stages_there;
     uint64_t ticket;         /* not 0 while the NIC has it */
-    struct gw_gate *entered; /* while the NIC may touch the local region */
+    struct gw_gate *entered; /* while the NIC may touch the local region, or write the remote */
 
     struct gw_claim claim;
     struct gw_buffer *buffer;

@@ -64,10 +64,12 @@ int gw_on_check(gw_peer *peer, struct gw_reader *message)
     struct gw_served *served = NULL;
     struct gw_message refusal;
 
-    int status = gw_flush_writes_of(peer);
+    int status = gw_served_read(peer, GW_READ, message, &served);
     if (status == 0)
-        status = gw_served_read(peer->node, GW_READ, message, &served);
-    if (status == 0 && (status = start(peer, slot, served)))
+        status = gw_flush_device(peer, served->span.placement.device);
+    if (status == 0)
+        status = start(peer, slot, served);
+    if (status)
         gw_served_close(served);
     if (status == 0 || status == -EPROTO)
         return status;

@@ -66,6 +66,7 @@ static void half_ended(struct gw_check *check, int status)
         gw_request_abort(request, status);
     if (check->halves_left)
         return;
+    gw_request_progressed(request, gw_now());
     peer->checks.slots[check->slot] = NULL;
     free(check);
     request->checks--;

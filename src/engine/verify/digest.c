@@ -68,27 +68,12 @@ static void buffer_granted(struct gw_claim *claim, struct gw_buffer *buffer)
     (on_device ? gw_buffer_sum : gather)(buffer, digest->span);
 }
 
-static int hash_in_place(struct gw_digest *digest)
-{
-    const struct gw_span *span = digest->span;
-
-    if (!gw_gate_enter(span->gate))
-        return gw_fail(-ECANCELED, "the memory was withdrawn");
-    for (uint32_t i = 0; i < span->ranges.count; i++)
-        digest->hashes[i] =
-            gw_hash(span->base + span->ranges.at[i].offset, span->ranges.at[i].length);
-    gw_gate_leave(span->gate);
-    return 0;
-}
-
 static void run(struct gw_task *task)
 {
     struct gw_digest *digest = GW_OWNER(task, struct gw_digest, task);
     struct gw_worker *worker = digest->worker;
 
-    if (gw_span_on_host(digest->span)) {
-        digest->done(digest, hash_in_place(digest));
-    } else if (worker->digests_running == AT_ONCE) {
+    if (worker->digests_running == AT_ONCE) {
         gw_chain_append(&worker->digests, &digest->link);
     } else {
         worker->digests_running++;

@@ -4,6 +4,7 @@
 
 #include "base/numbers.h"
 #include "memory/cuda/driver.h"
+#include "memory/cuda/persistent.h"
 #include "memory/cuda/rdma.h"
 #include "memory/cuda/share.h"
 #include "memory/vendor/hold.h"
@@ -183,6 +184,8 @@ const struct gw_vendor gw_cu_vendor = {
     .event_record = event_record,
     .event_test = event_test,
     .hold_limit = hold_limit,
+    .hold_begins = gw_cu_persistent_acquire,
+    .hold_ended = gw_cu_persistent_release,
     .wait_word = wait_word,
     .wait_in_call = wait_in_call,
     .ipc_export = ipc_export,

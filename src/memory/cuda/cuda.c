@@ -51,11 +51,16 @@ static int check_extent(const void *memory, uint64_t length, bool is_mapping,
     gw_cu_pointer reached = start;
     gw_cu_pointer base;
     size_t size;
+    size_t smallest = SIZE_MAX;
 
     while (reached - start < length && (reached == start || is_mapping) &&
            gw_cu.cuMemGetAddressRange_v2(&base, &size, reached) == 0 && base + size > reached &&
-           (!is_mapping || may_read(base, placement)))
+           (!is_mapping || may_read(base, placement))) {
+        if (reached != start)
+            placement->smallest_mapping = GW_MIN(smallest, size);
+        smallest = GW_MIN(smallest, size);
         reached = base + size;
+    }
     return gw_extent_check(memory, length, reached - start);
 }
 
@@ -95,6 +100,15 @@ static int cuda_locate(const void *memory, uint64_t length, struct gw_placement 
     return 0;
 }
 
+/* This query needs no context, and gives 0 where nothing is mapped. */
+static int cuda_buffer_id(int index, const void *address, uint64_t *id)
+{
+    (void)index;
+    *id = 0;
+    return GW_CU(cuPointerGetAttributes, 1, (int[]){GW_CU_POINTER_BUFFER_ID}, (void *[]){id},
+                 (uintptr_t)address);
+}
+
 GW_DEFINE_VENDOR_OPS(gw_cu_vendor)
 
 const struct gw_memory_ops gw_cuda_memory = {
@@ -102,6 +116,7 @@ const struct gw_memory_ops gw_cuda_memory = {
     .count = cuda_count,
     .describe = cuda_describe,
     .locate = cuda_locate,
+    .buffer_id = cuda_buffer_id,
     .queue_open = gw_cu_queue_open,
     .queue_close = gw_cu_queue_close,
     .queue_no_kernel = gw_cu_queue_no_kernel,

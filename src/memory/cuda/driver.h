@@ -57,6 +57,7 @@ struct gw_cu_access {
     X(ACCESS_READ_WRITE, CU_MEM_ACCESS_FLAGS_PROT_READWRITE, 3)                          \
     X(POINTER_CONTEXT, CU_POINTER_ATTRIBUTE_CONTEXT, 1)                                  \
     X(POINTER_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)                          \
+    X(POINTER_BUFFER_ID, CU_POINTER_ATTRIBUTE_BUFFER_ID, 7)                              \
     X(POINTER_IS_MANAGED, CU_POINTER_ATTRIBUTE_IS_MANAGED, 8)                            \
     X(POINTER_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9)                    \
     X(MEMORYTYPE_DEVICE, CU_MEMORYTYPE_DEVICE, 2)                                        \

@@ -28,15 +28,21 @@ static int load(int index, struct gw_cu_kernel *kernel)
         status = GW_CU(cuModuleGetFunction, &kernel->function, kernel->module, GW_KERNEL_NAME);
     if (status == 0)
         status = GW_CU(cuModuleGetFunction, &kernel->digest, kernel->module, GW_DIGEST_NAME);
+    if (status == 0)
+        status =
+            GW_CU(cuModuleGetFunction, &kernel->persistent, kernel->module, GW_PERSISTENT_NAME);
     gw_hash_get_keys(&kernel->keys);
     if (status == 0 && !kernel->shared_stream)
         status = gw_cu_open_stream(&kernel->shared_stream);
     /* Half of them can fill the memory system, and the application keeps the rest. */
-    kernel->blocks = (unsigned)GW_MAX(multiprocessors / 2, 1);
+    kernel->blocks = (unsigned)GW_MIN(GW_MAX(multiprocessors / 2, 1), GW_RING_BLOCKS);
     /* The first launch finishes the loading, which may wait for the whole device. */
     if (status == 0)
-        status = gw_cu_digest_launch(kernel, NULL, 0, nothing.only_bases, kernel->shared_stream);
-    return status ? status : gw_cu_kernel_launch(kernel, &nothing, false, kernel->shared_stream);
+        status = gw_cu_kernel_launch(kernel, gw_cu_digest_job(kernel, NULL, 0, nothing.only_bases),
+                                     kernel->shared_stream);
+    return status ? status
+                  : gw_cu_kernel_launch(kernel, gw_cu_scatter_job(kernel, nothing, false),
+                                        kernel->shared_stream);
 }
 
 int gw_cu_kernel_load(int index, const struct gw_cu_kernel **kernel)
@@ -75,24 +81,33 @@ size_t gw_cu_cut_pieces(const struct gw_batch *batch, struct gw_kernel_piece *ta
     return count;
 }
 
-int gw_cu_kernel_launch(const struct gw_cu_kernel *kernel, struct gw_kernel_job *job,
-                        bool crosses_bus, gw_cu_stream stream)
+struct gw_ring_job gw_cu_scatter_job(const struct gw_cu_kernel *kernel, struct gw_kernel_job job,
+                                     bool crosses_bus)
 {
     unsigned most = crosses_bus ? GW_MIN(kernel->blocks, BLOCKS_FOR_THE_BUS) : kernel->blocks;
-    unsigned blocks = GW_MIN(GW_MAX(job->piece_count * job->bases_count, 1), most);
-    void *arguments[] = {job};
+    unsigned blocks = GW_MIN(GW_MAX(job.piece_count * job.bases_count, 1), most);
 
-    return GW_CU(cuLaunchKernel, kernel->function, blocks, 1, 1, GW_KERNEL_BLOCK, 1, 1, 0, stream,
-                 arguments, NULL);
+    return (struct gw_ring_job){.blocks = blocks, .scatter = job};
 }
 
-int gw_cu_digest_launch(const struct gw_cu_kernel *kernel, const struct gw_kernel_piece *pieces,
-                        size_t count, struct gw_kernel_bases bases, gw_cu_stream stream)
+struct gw_ring_job gw_cu_digest_job(const struct gw_cu_kernel *kernel,
+                                    const struct gw_kernel_piece *pieces, size_t count,
+                                    struct gw_kernel_bases bases)
 {
-    struct gw_digest_job job = {(uintptr_t)pieces, bases, count, kernel->keys};
-    unsigned blocks = (unsigned)(count * GW_DIGEST_THREADS_A_PIECE / GW_DIGEST_BLOCK + 1);
-    void *arguments[] = {&job};
+    return (struct gw_ring_job){.is_digest = true,
+                                .blocks = kernel->blocks,
+                                .digest = {(uintptr_t)pieces, bases, count, kernel->keys}};
+}
 
-    return GW_CU(cuLaunchKernel, kernel->digest, blocks, 1, 1, GW_DIGEST_BLOCK, 1, 1, 0, stream,
-                 arguments, NULL);
+int gw_cu_kernel_launch(const struct gw_cu_kernel *kernel, struct gw_ring_job job,
+                        gw_cu_stream stream)
+{
+    void *arguments[] = {&job.scatter};
+
+    if (!job.is_digest)
+        return GW_CU(cuLaunchKernel, kernel->function, job.blocks, 1, 1, GW_KERNEL_BLOCK, 1, 1, 0,
+                     stream, arguments, NULL);
+    uint64_t blocks = job.digest.piece_count * GW_DIGEST_THREADS_A_PIECE / GW_DIGEST_BLOCK + 1;
+    return GW_CU(cuLaunchKernel, kernel->digest, (unsigned)blocks, 1, 1, GW_DIGEST_BLOCK, 1, 1, 0,
+                 stream, arguments, NULL);
 }

@@ -12,6 +12,7 @@ struct gw_cu_kernel {
     gw_cu_module module;
     gw_cu_function function;
     gw_cu_function digest;
+    gw_cu_function persistent;
     struct gw_hash_keys keys;
     unsigned blocks;
     gw_cu_stream shared_stream; /* see hold_limit in calls.c */
@@ -22,9 +23,13 @@ int gw_cu_kernel_load(int index, const struct gw_cu_kernel **kernel);
 /* Cuts a batch's segments into pieces. Gives their number; with a NULL table it only counts. */
 size_t gw_cu_cut_pieces(const struct gw_batch *batch, struct gw_kernel_piece *table);
 
-int gw_cu_kernel_launch(const struct gw_cu_kernel *kernel, struct gw_kernel_job *job,
-                        bool crosses_bus, gw_cu_stream stream);
-int gw_cu_digest_launch(const struct gw_cu_kernel *kernel, const struct gw_kernel_piece *pieces,
-                        size_t count, struct gw_kernel_bases bases, gw_cu_stream stream);
+/* These make a job, which is then launched, or submitted to the persistent kernel. */
+struct gw_ring_job gw_cu_scatter_job(const struct gw_cu_kernel *kernel, struct gw_kernel_job job,
+                                     bool crosses_bus);
+struct gw_ring_job gw_cu_digest_job(const struct gw_cu_kernel *kernel,
+                                    const struct gw_kernel_piece *pieces, size_t count,
+                                    struct gw_kernel_bases bases);
+int gw_cu_kernel_launch(const struct gw_cu_kernel *kernel, struct gw_ring_job job,
+                        gw_cu_stream stream);
 
 #endif

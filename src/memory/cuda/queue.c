@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "memory/cuda/calls.h"
-#include "memory/cuda/kernel.h"
+#include "memory/cuda/persistent.h"
 #include "memory/vendor/hold.h"
 #include "memory/vendor/queue.h"
 
@@ -32,8 +32,10 @@ struct slot {
     struct slot_head *head;
     uint32_t issued;
     gw_cu_stream stream;
-    /* The first two write `finished`: reading that needs none of the driver's locks. */
-    enum { BY_KERNEL, BY_STREAM, BY_EVENT } sign;
+    bool held; /* issued while a stream was held */
+    /* All but the last write to pinned memory: reading that needs none of the driver's locks. */
+    enum { BY_KERNEL, BY_RING, BY_STREAM, BY_EVENT } sign;
+    uint32_t ring_position;
     gw_cu_event event;
     int64_t next_fault_check;
 };
@@ -76,6 +78,8 @@ static int equip(struct gw_queue *queue)
     size = (size + sizeof(struct slot_head) - 1) & ~(sizeof(struct slot_head) - 1);
 
     int status = gw_cu_open_stream(&queue->stream);
+    if (status == 0 && queue->kernel)
+        status = gw_cu_persistent_prepare(queue->index, queue->kernel);
     if (status == 0)
         status = GW_CU(cuMemHostAlloc, &queue->pinned, size * (size_t)shape->slots,
                        GW_CU_HOST_DEVICEMAP);
@@ -148,6 +152,15 @@ static struct gw_kernel_piece *pieces_of(const struct gw_queue *queue, const str
     return (struct gw_kernel_piece *)(bases_of(slot) + queue->shape.bases);
 }
 
+static bool submit(const struct gw_queue *queue, struct slot *slot, struct gw_ring_job job)
+{
+    bool taken = slot->held && gw_cu_persistent_submit(queue->index, &job, &slot->ring_position);
+
+    if (taken)
+        slot->sign = BY_RING;
+    return taken;
+}
+
 static int sum(struct gw_queue *queue, struct slot *slot, const struct gw_batch *batch)
 {
     struct gw_kernel_piece *pieces = pieces_of(queue, slot);
@@ -156,9 +169,10 @@ static int sum(struct gw_queue *queue, struct slot *slot, const struct gw_batch 
     int status = GW_CU(cuMemHostGetDevicePointer_v2, &staging, batch->bases[0].remote, 0);
     if (status)
         return status;
-    return gw_cu_digest_launch(queue->kernel, pieces, gw_cu_cut_pieces(batch, pieces),
-                               (struct gw_kernel_bases){(uintptr_t)batch->bases[0].local, staging},
-                               slot->stream);
+    struct gw_ring_job job =
+        gw_cu_digest_job(queue->kernel, pieces, gw_cu_cut_pieces(batch, pieces),
+                         (struct gw_kernel_bases){(uintptr_t)batch->bases[0].local, staging});
+    return submit(queue, slot, job) ? 0 : gw_cu_kernel_launch(queue->kernel, job, slot->stream);
 }
 
 /* `staging`, unless 0, stands in for the remote base. */
@@ -182,13 +196,16 @@ static int launch(struct gw_queue *queue, struct slot *slot, const struct gw_bat
         job.only_piece = pieces[0];
         job.pieces = job.piece_count > 1 ? (uintptr_t)pieces : 0;
     }
+    struct gw_ring_job made = gw_cu_scatter_job(queue->kernel, job, batch->remote_is_staging);
+    if (submit(queue, slot, made))
+        return 0;
     /* A kernel of one warp reports its own end, which saves a driver call. */
     if (!job.pieces && !job.bases && (!staging || staging != queue->scratch)) {
-        job.done_address = (uintptr_t)&slot->head->finished;
-        job.done_value = slot->issued;
+        made.scatter.done_address = (uintptr_t)&slot->head->finished;
+        made.scatter.done_value = slot->issued;
         slot->sign = BY_KERNEL;
     }
-    return gw_cu_kernel_launch(queue->kernel, &job, batch->remote_is_staging, slot->stream);
+    return gw_cu_kernel_launch(queue->kernel, made, slot->stream);
 }
 
 /* Packing on the device takes a tenth of the time, and a copy engine then crosses the bus. */
@@ -207,12 +224,11 @@ static int launch_through_scratch(struct gw_queue *queue, struct slot *slot,
     return status;
 }
 
-static int copy_by_kernel(struct gw_queue *queue, struct slot *slot, const struct gw_batch *batch,
-                          bool held)
+static int copy_by_kernel(struct gw_queue *queue, struct slot *slot, const struct gw_batch *batch)
 {
     gw_cu_pointer staging = 0;
 
-    if (batch->remote_is_staging && queue->scratch && !held && batch->bytes >= SCRATCH_FROM)
+    if (batch->remote_is_staging && queue->scratch && !slot->held && batch->bytes >= SCRATCH_FROM)
         return launch_through_scratch(queue, slot, batch);
     int status = batch->remote_is_staging
                      ? GW_CU(cuMemHostGetDevicePointer_v2, &staging, batch->bases[0].remote, 0)
@@ -231,7 +247,7 @@ static bool kernel_is_faster(const struct gw_batch *batch)
 static int signal_end(struct slot *slot)
 {
     slot->next_fault_check = gw_now() + FAULT_CHECK_PERIOD;
-    if (slot->sign == BY_KERNEL)
+    if (slot->sign == BY_KERNEL || slot->sign == BY_RING)
         return 0;
     if (gw_cu.cuStreamWriteValue32_v2 &&
         !gw_cu.cuStreamWriteValue32_v2(slot->stream, (uintptr_t)&slot->head->finished, slot->issued,
@@ -248,12 +264,13 @@ static int issue(struct gw_queue *queue, struct slot *slot, const struct gw_batc
     int status;
 
     slot->issued++;
+    slot->held = held;
     slot->sign = BY_STREAM;
     slot->stream = held ? queue->kernel->shared_stream : queue->stream;
     if (batch->sums)
         status = sum(queue, slot, batch);
     else if (held || (kernel && kernel_is_faster(batch)))
-        status = copy_by_kernel(queue, slot, batch, held);
+        status = copy_by_kernel(queue, slot, batch);
     else
         status = gw_batch_copy(&gw_cu_vendor, batch, slot->stream);
     if (status == 0)
@@ -284,7 +301,8 @@ int gw_cu_queue_test(struct gw_queue *queue, int slot)
     struct slot *tested = &queue->slots[slot];
 
     if (tested->sign != BY_EVENT) {
-        if (tested->head->finished == tested->issued)
+        if (tested->sign == BY_RING ? gw_cu_persistent_is_done(queue->index, tested->ring_position)
+                                    : tested->head->finished == tested->issued)
             return 0;
         /* After a fault the number is never written. */
         int64_t now = gw_now();

@@ -196,6 +196,15 @@ static int reach(int other_index)
                         "hipDeviceEnablePeerAccess");
 }
 
+static uint64_t buffer_id(const void *address)
+{
+    uint64_t id = 0; /* some versions write only 32 bits */
+
+    if (gw_hip->hipPointerGetAttribute)
+        gw_hip->hipPointerGetAttribute(&id, GW_HIP_POINTER_BUFFER_ID, (void *)address);
+    return id;
+}
+
 /* A runtime without the attribute has nothing to turn on. */
 static int sync_memops(void *memory)
 {
@@ -243,6 +252,7 @@ static int sync_memops(void *memory)
         .ipc_open = ipc_open,                               \
         .ipc_close = ipc_close,                             \
         .reach = reach,                                     \
+        .buffer_id = buffer_id,                             \
         .sync_memops = sync_memops,                         \
         .export_dmabuf = gw_##name##_export_dmabuf,         \
     };

@@ -47,6 +47,7 @@ struct hsa_agent_s;
     X(COPY_INFERRED, hipMemcpyDefault, 4)                                 \
     X(CAPTURE_MODE_RELAXED, hipStreamCaptureModeRelaxed, 2)               \
     X(POINTER_SYNC_MEMOPS, HIP_POINTER_ATTRIBUTE_SYNC_MEMOPS, 6)          \
+    X(POINTER_BUFFER_ID, HIP_POINTER_ATTRIBUTE_BUFFER_ID, 7)              \
     X(STREAM_NON_BLOCKING, hipStreamNonBlocking, 1)                       \
     X(EVENT_DISABLE_TIMING, hipEventDisableTiming, 2)                     \
     X(HOST_PORTABLE, hipHostRegisterPortable, 1)                          \
@@ -100,9 +101,10 @@ enum { GW_HSA_NEWER_CONSTANTS(GW_HIP_CONSTANT) };
     X(hipIpcCloseMemHandle, (void *))
 
 /* These are in HIP 5.2, but a DTK may lack them. */
-#define GW_HIP_OPTIONAL(X)                                  \
-    X(hipStreamIsCapturing, (gw_hip_stream, gw_hip_enum *)) \
-    X(hipThreadExchangeStreamCaptureMode, (gw_hip_enum *))  \
+#define GW_HIP_OPTIONAL(X)                                   \
+    X(hipPointerGetAttribute, (void *, gw_hip_enum, void *)) \
+    X(hipStreamIsCapturing, (gw_hip_stream, gw_hip_enum *))  \
+    X(hipThreadExchangeStreamCaptureMode, (gw_hip_enum *))   \
     X(hipStreamWaitValue32, (gw_hip_stream, void *, uint32_t, unsigned, uint32_t))
 
 /* Not in 5.2. */

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "transport/local/process.h"
 
-#include "base/error.h"
+#include "base/descriptors.h"
+#include "base/user_copy.h"
 #include "transport/local/unix.h"
 
 #include <poll.h>
@@ -22,7 +23,7 @@ void gw_process_open(struct gw_process *process, int socket)
 void gw_process_close(struct gw_process *process)
 {
     shutdown(process->socket, SHUT_RDWR);
-    close(process->socket);
+    gw_fd_close(process->socket);
     if (process->exit_fd >= 0)
         close(process->exit_fd);
 }
@@ -66,6 +67,6 @@ int gw_process_copy(const struct gw_process *process, bool write, const struct i
     if (moved < 0 && errno == ESRCH)
         return gw_fail(-ECONNRESET, "the peer died");
     if (moved >= 0 || errno == EFAULT)
-        return gw_fail(-EFAULT, "registered memory has been freed or protected");
+        return gw_fail_bad_page();
     return gw_fail_system("cross-memory attach failed");
 }

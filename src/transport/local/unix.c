@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "transport/local/unix.h"
 
+#include "base/descriptors.h"
 #include "base/error.h"
 
 #include <stdio.h>
@@ -26,9 +27,8 @@ static int open_socket(const uint8_t *id, enum gw_unix_kind kind, struct sockadd
     for (int i = 0; i < GW_UNIX_ID_SIZE; i++)
         at += snprintf(at, 3, "%02x", id[i]);
     *size = (socklen_t)(at - (char *)address);
-    return socket(
-        AF_UNIX,
-        (kind == GW_UNIX_LANE ? SOCK_STREAM : SOCK_SEQPACKET) | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    int type = kind == GW_UNIX_LANE ? SOCK_STREAM : SOCK_SEQPACKET;
+    return GW_CLOSED_ON_FORK(socket(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 }
 
 static int hand_over(int made, int status, int *fd)
@@ -36,7 +36,7 @@ static int hand_over(int made, int status, int *fd)
     if (status == 0)
         *fd = made;
     else if (made >= 0)
-        close(made);
+        gw_fd_close(made);
     return status;
 }
 
@@ -57,6 +57,8 @@ int gw_unix_connect(const uint8_t id[GW_UNIX_ID_SIZE], enum gw_unix_kind kind, i
     socklen_t size;
 
     int made = open_socket(id, kind, &address, &size);
+    if (made < 0 && errno == EMFILE)
+        return gw_fail_no_descriptors();
     if (made < 0 || connect(made, (struct sockaddr *)&address, size))
         return hand_over(made, gw_fail_system("cannot connect a Unix socket"), fd);
     return hand_over(made, gw_unix_admit(made), fd);

@@ -1,12 +1,17 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "transport/tcp/socket.h"
 
+#include "base/descriptors.h"
 #include "base/error.h"
 
 #include <netinet/tcp.h>
 #include <unistd.h>
 
 #define SILENCE_SECONDS 20
+/* Well under the minutes after which a NAT or a firewall forgets an idle connection. */
+#define KEEP_ALIVE_SECONDS 15
+#define PROBE_SECONDS 5
+#define DEAD_AFTER_SECONDS 45
 
 static void set_option(int fd, int level, int option, int value)
 {
@@ -15,12 +20,22 @@ static void set_option(int fd, int level, int option, int value)
 
 static int open_socket(int family)
 {
-    return socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    return GW_CLOSED_ON_FORK(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+}
+
+static void set_connection_options(int fd)
+{
+    set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+    set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, KEEP_ALIVE_SECONDS);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, PROBE_SECONDS);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPCNT,
+               (DEAD_AFTER_SECONDS - KEEP_ALIVE_SECONDS) / PROBE_SECONDS);
 }
 
 static int close_with(int fd, int status)
 {
-    close(fd);
+    gw_fd_close(fd);
     return status;
 }
 
@@ -62,11 +77,12 @@ int gw_socket_accept(int listener, int *fd, union gw_endpoint *from)
     int made;
     do {
         socklen_t size = sizeof *from;
-        made = accept4(listener, &from->any, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        made =
+            GW_CLOSED_ON_FORK(accept4(listener, &from->any, &size, SOCK_NONBLOCK | SOCK_CLOEXEC));
     } while (made < 0 && (errno == ECONNABORTED || errno == EINTR));
     if (made < 0)
         return gw_fail_system("accept");
-    set_option(made, IPPROTO_TCP, TCP_NODELAY, 1);
+    set_connection_options(made);
     *fd = made;
     return 0;
 }
@@ -88,8 +104,8 @@ int gw_socket_connect(const union gw_endpoint *to, const struct gw_endpoints *so
 {
     int made = open_socket(to->any.sa_family);
     if (made < 0)
-        return gw_fail_system("socket");
-    set_option(made, IPPROTO_TCP, TCP_NODELAY, 1);
+        return errno == EMFILE ? gw_fail_no_descriptors() : gw_fail_system("socket");
+    set_connection_options(made);
     int status = bind_source(made, to->any.sa_family, sources);
     if (status)
         return close_with(made, status);
@@ -113,17 +129,23 @@ int gw_socket_connected(int fd)
     return getpeername(fd, &peer.any, &size) ? -EINPROGRESS : 0;
 }
 
-void gw_socket_keep_alive(int fd)
+void gw_socket_limit_retries(int fd)
 {
-    set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
-    set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, 15);
-    set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, 5);
-    set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, 6);
-    set_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, 45000);
+    set_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, DEAD_AFTER_SECONDS * 1000);
+}
+
+bool gw_socket_is_silent(int fd)
+{
+    struct tcp_info info = {0};
+    socklen_t size = sizeof info;
+
+    getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size);
+    return (info.tcpi_retransmits || info.tcpi_probes > 1) &&
+           info.tcpi_last_ack_recv > DEAD_AFTER_SECONDS * 1000;
 }
 
 void gw_socket_close(int fd)
 {
     shutdown(fd, SHUT_RDWR);
-    close(fd);
+    gw_fd_close(fd);
 }

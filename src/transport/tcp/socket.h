@@ -18,10 +18,15 @@ int gw_socket_connect(const union gw_endpoint *to, const struct gw_endpoints *so
 /* 0, -EINPROGRESS or the cause. */
 int gw_socket_connected(int fd);
 
-/* Has the kernel notice a host that went away in silence. */
-void gw_socket_keep_alive(int fd);
+/*
+ * Keep-alives find a dead path only while a connection is idle; with unacknowledged bytes the
+ * kernel retries for 15 minutes. The first call cuts that short, but also ends a connection whose
+ * peer has only stopped reading. The second tells the two apart.
+ */
+void gw_socket_limit_retries(int fd);
+bool gw_socket_is_silent(int fd);
 
-/* Ends the connection even where a forked child holds a copy of the descriptor. */
+/* Ends the connection even where another process holds a copy of the descriptor. */
 void gw_socket_close(int fd);
 
 #endif

@@ -1,27 +1,20 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "transport/tcp/stream.h"
 
-#include "base/error.h"
 #include "base/numbers.h"
+#include "base/user_copy.h"
 
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 /* A wake-up for every packet costs a quarter of the throughput. */
 #define BATCH (1 << 20)
 
-static size_t total_length(const struct iovec *parts, int count)
-{
-    size_t total = 0;
-    for (int i = 0; i < count; i++)
-        total += parts[i].iov_len;
-    return total;
-}
-
 static int fail_io(void)
 {
     if (errno == EFAULT)
-        return gw_fail(-EFAULT, "registered memory has been freed or protected");
+        return gw_fail_bad_page();
     gw_error_set_system("the connection broke");
     return -ECONNRESET;
 }
@@ -38,29 +31,30 @@ static int write_socket(struct gw_tcp_stream *stream, struct iovec *parts, int c
         return stream->writable ? fail_io() : -EAGAIN;
     }
     *sent = (size_t)result;
+    stream->socket_bytes += *sent;
     return 0;
 }
 
 int gw_tcp_flush(struct gw_tcp_stream *stream)
 {
+    struct iovec output = stream->records ? gw_records_output(stream->records) : (struct iovec){0};
     size_t sent;
 
-    if (!stream->seal)
-        return -EAGAIN;
-    int status = gw_seal_handshake(stream->seal);
-    if (status && status != -EAGAIN)
-        return status;
-    struct iovec output = gw_seal_output(stream->seal);
-    status = output.iov_len ? write_socket(stream, &output, 1, &sent) : -EAGAIN;
+    int status = output.iov_len ? write_socket(stream, &output, 1, &sent) : -EAGAIN;
     if (status == 0)
-        gw_seal_sent(stream->seal, sent);
+        gw_records_sent(stream->records, sent);
     return status;
 }
 
-int gw_tcp_send(struct gw_tcp_stream *stream, struct iovec *parts, int count, size_t *sent)
+int gw_tcp_send(struct gw_tcp_stream *stream, struct iovec *parts, int count, enum gw_whose whose,
+                size_t *sent)
 {
-    return stream->seal ? gw_seal_write(stream->seal, parts, count, sent)
-                        : write_socket(stream, parts, count, sent);
+    if (stream->records && !stream->clear_bytes)
+        return gw_records_write(stream->records, parts, count, whose, sent);
+    int status = write_socket(stream, parts, count, sent);
+    if (status == 0)
+        stream->clear_bytes -= GW_MIN(*sent, stream->clear_bytes);
+    return status;
 }
 
 /*
@@ -110,7 +104,8 @@ static int read_socket(struct gw_tcp_stream *stream, struct iovec *parts, int co
             return gw_fail_closed();
         if (result > 0) {
             *got = (size_t)result;
-            if (*got < total_length(parts, count))
+            stream->socket_bytes += *got;
+            if (*got < gw_parts_length(parts, count))
                 ran_dry(stream, needed - GW_MIN(*got, needed));
             return 0;
         }
@@ -121,55 +116,44 @@ static int read_socket(struct gw_tcp_stream *stream, struct iovec *parts, int co
     return -EAGAIN;
 }
 
-static int read_sealed(struct gw_tcp_stream *stream, struct iovec *parts, int count, size_t needed,
-                       size_t *got)
+static int read_records(struct gw_tcp_stream *stream, struct iovec *parts, int count,
+                        enum gw_whose whose, size_t needed, size_t *got)
 {
     int status;
 
-    while ((status = gw_seal_read(stream->seal, parts, count, got)) == -EAGAIN) {
-        struct iovec room = gw_seal_input(stream->seal);
-        size_t arrived;
-        stream->seal_has_more = false;
-        /* Only a peer that never reads, and floods the handshake, leaves no room. */
-        if (room.iov_len == 0)
-            return gw_fail(-EPROTO, "the peer broke the protocol: a lane's TLS is stuck");
-        status =
-            read_socket(stream, &room, 1, needed - GW_MIN(needed, GW_LONGEST_RECORD), &arrived);
+    while ((status = gw_records_read(stream->records, parts, count, whose, got)) == -EAGAIN) {
+        size_t expected = needed;
+        size_t arrived = 0;
+        struct iovec room;
+
+        stream->may_have_record = false;
+        status = gw_records_input(stream->records, &expected, &room);
+        if (status == 0)
+            status = read_socket(stream, &room, 1, expected, &arrived);
+        gw_records_received(stream->records, arrived);
         if (status)
             return status;
-        gw_seal_received(stream->seal, arrived);
     }
-    stream->seal_has_more = true;
+    stream->may_have_record = true;
     return status;
 }
 
-static int read_bytes(struct gw_tcp_stream *stream, struct iovec *parts, int count, size_t needed,
-                      size_t *got)
+int gw_tcp_receive(struct gw_tcp_stream *stream, struct iovec *parts, int count,
+                   enum gw_whose whose, size_t *received)
 {
-    return (stream->seal ? read_sealed : read_socket)(stream, parts, count, needed, got);
-}
-
-static size_t take_read_ahead(struct gw_tcp_stream *stream, const struct iovec *parts, int count)
-{
-    size_t before = stream->start;
-    for (int i = 0; i < count && stream->start < stream->end; i++) {
-        size_t length = GW_MIN(parts[i].iov_len, stream->end - stream->start);
-        memcpy(parts[i].iov_base, stream->ahead + stream->start, length);
-        stream->start += length;
-    }
-    return stream->start - before;
-}
-
-int gw_tcp_receive(struct gw_tcp_stream *stream, struct iovec *parts, int count, size_t *received)
-{
-    if (stream->start < stream->end) {
-        *received = take_read_ahead(stream, parts, count);
-        return 0;
-    }
-    size_t wanted = total_length(parts, count);
+    size_t wanted = gw_parts_length(parts, count);
     size_t got;
+
+    if (stream->start < stream->end) {
+        struct iovec ahead = {stream->ahead + stream->start, stream->end - stream->start};
+        int status = gw_copy_to_parts(parts, count, whose, ahead, received);
+        stream->start += status ? 0 : *received;
+        return status;
+    }
+    if (stream->records)
+        return read_records(stream, parts, count, whose, wanted, received);
     parts[count] = (struct iovec){stream->ahead, sizeof stream->ahead};
-    int status = read_bytes(stream, parts, count + 1, wanted, &got);
+    int status = read_socket(stream, parts, count + 1, wanted, &got);
     if (status)
         return status;
     *received = GW_MIN(got, wanted);
@@ -187,7 +171,8 @@ int gw_tcp_peek(struct gw_tcp_stream *stream, size_t size, const uint8_t **bytes
 
         struct iovec room = {stream->ahead + stream->end, sizeof stream->ahead - stream->end};
         size_t got;
-        int status = read_bytes(stream, &room, 1, 1, &got);
+        int status = stream->records ? read_records(stream, &room, 1, GW_OUR_MEMORY, 1, &got)
+                                     : read_socket(stream, &room, 1, 1, &got);
         if (status)
             return status;
         stream->end += got;
@@ -199,4 +184,14 @@ int gw_tcp_peek(struct gw_tcp_stream *stream, size_t size, const uint8_t **bytes
 void gw_tcp_consume(struct gw_tcp_stream *stream, size_t size)
 {
     stream->start += size;
+}
+
+uint64_t gw_tcp_progress(const struct gw_tcp_stream *stream)
+{
+    int unacknowledged = 0;
+    int unread = 0;
+
+    ioctl(stream->fd, TIOCOUTQ, &unacknowledged);
+    ioctl(stream->fd, FIONREAD, &unread);
+    return stream->socket_bytes - (uint64_t)unacknowledged + (uint64_t)unread;
 }

@@ -3,7 +3,7 @@
 #ifndef GW_TRANSPORT_TCP_STREAM_H
 #define GW_TRANSPORT_TCP_STREAM_H
 
-#include "transport/tcp/seal.h"
+#include "transport/tcp/records.h"
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -14,8 +14,10 @@
 
 struct gw_tcp_stream {
     int fd;
-    struct gw_seal *seal; /* NULL unless the lane is encrypted */
-    bool seal_has_more;
+    struct gw_records *records; /* NULL unless the lane is encrypted */
+    bool may_have_record;
+    size_t clear_bytes;    /* so many more go unencrypted: the lane's hello */
+    uint64_t socket_bytes; /* sent and received */
     /* Cleared here when the socket runs dry or full; the owner sets them again when told to. */
     bool readable;
     bool writable;
@@ -27,28 +29,30 @@ struct gw_tcp_stream {
     uint8_t ahead[GW_READ_AHEAD];
 };
 
-/* These give -EAGAIN when no byte could move, and -EFAULT for memory that has been unmapped. */
-int gw_tcp_send(struct gw_tcp_stream *stream, struct iovec *parts, int count, size_t *sent);
+/* These give -EAGAIN when no byte could move, and -EFAULT for a page that cannot be accessed. */
+int gw_tcp_send(struct gw_tcp_stream *stream, struct iovec *parts, int count, enum gw_whose whose,
+                size_t *sent);
 
-/* Sends what encryption has left over, and its handshake. -EAGAIN if no byte moved. */
+/* Sends what has been encrypted. -EAGAIN if no byte moved. */
 int gw_tcp_flush(struct gw_tcp_stream *stream);
 
-/* `parts` needs room for one more entry than `count`. The peer must be bound to send them all. */
-int gw_tcp_receive(struct gw_tcp_stream *stream, struct iovec *parts, int count, size_t *received);
+/*
+ * `parts` needs room for one more entry than `count`. No event comes until much of it is here, so
+ * if the peer turns out to send less, set `readable` and ask again.
+ */
+int gw_tcp_receive(struct gw_tcp_stream *stream, struct iovec *parts, int count,
+                   enum gw_whose whose, size_t *received);
 
 /* Shows the next `size` bytes, at most GW_READ_AHEAD, once they are all here. */
 int gw_tcp_peek(struct gw_tcp_stream *stream, size_t size, const uint8_t **bytes);
 void gw_tcp_consume(struct gw_tcp_stream *stream, size_t size);
 
-/* Whether bytes can go without the peer doing anything first. */
-static inline bool gw_tcp_can_send(const struct gw_tcp_stream *stream)
-{
-    return stream->writable && (!stream->seal || gw_seal_is_ready(stream->seal));
-}
+/* Changes whenever bytes cross the network either way, even while they wait in the kernel. */
+uint64_t gw_tcp_progress(const struct gw_tcp_stream *stream);
 
 static inline bool gw_tcp_has_input(const struct gw_tcp_stream *stream)
 {
-    return stream->readable || stream->seal_has_more || stream->start < stream->end;
+    return stream->readable || stream->may_have_record || stream->start < stream->end;
 }
 
 #endif

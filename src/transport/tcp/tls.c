@@ -2,6 +2,7 @@
 #include "transport/tcp/tls.h"
 
 #include "base/error.h"
+#include "transport/tcp/openssl.h"
 
 #include <openssl/err.h>
 #include <openssl/hmac.h>
@@ -21,13 +22,6 @@ struct gw_tls {
 static SSL *ssl_of(struct gw_session *session)
 {
     return (SSL *)session;
-}
-
-int gw_fail_openssl(int status, const char *what)
-{
-    const char *reason = ERR_reason_error_string(ERR_peek_error());
-    ERR_clear_error();
-    return gw_fail(status, "%s (OpenSSL: %s)", what, reason ? reason : "no cause given");
 }
 
 static SSL_SESSION *keyed_session(SSL *ssl)
@@ -78,73 +72,77 @@ static bool configure(struct gw_tls *tls, const char *key)
            SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256");
 }
 
+static int open_context(struct gw_tls *tls, const char *key)
+{
+    tls->context = SSL_CTX_new(TLS_method());
+    return tls->context && configure(tls, key) ? 0 : gw_fail_openssl(-EIO, "cannot set up TLS 1.3");
+}
+
 int gw_tls_open(const char *key, struct gw_tls **tls)
 {
     struct gw_tls *made = calloc(1, sizeof *made);
     if (!made)
         return gw_fail_memory();
-    made->context = SSL_CTX_new(TLS_method());
-    if (!made->context || !configure(made, key)) {
+    int status = GW_WITH_OPENSSL(open_context(made, key));
+    if (status)
         gw_tls_close(made);
-        return gw_fail_openssl(-EIO, "cannot set up TLS 1.3");
-    }
-    *tls = made;
-    return 0;
+    else
+        *tls = made;
+    return status;
 }
 
 void gw_tls_close(struct gw_tls *tls)
 {
     if (!tls)
         return;
-    SSL_CTX_free(tls->context);
-    OPENSSL_cleanse(tls->secret, sizeof tls->secret);
+    if (gw_openssl_enter() == 0) {
+        SSL_CTX_free(tls->context);
+        gw_openssl_leave(0);
+    }
+    explicit_bzero(tls->secret, sizeof tls->secret);
     free(tls);
 }
 
-int gw_random(void *bytes, size_t length)
+static int draw(void *bytes, size_t length)
 {
     return RAND_bytes(bytes, (int)length) == 1 ? 0 : gw_fail_openssl(-EIO, "no random numbers");
 }
 
-static SSL *new_ssl(SSL_CTX *context, uint8_t *secret, bool is_client)
+int gw_random(void *bytes, size_t length)
 {
-    SSL *ssl = SSL_new(context);
+    return GW_WITH_OPENSSL(draw(bytes, length));
+}
 
-    if (!ssl || !SSL_set_app_data(ssl, secret)) {
+static int open_session(struct gw_tls *tls, int fd, bool is_client, struct gw_session **session)
+{
+    SSL *ssl = SSL_new(tls->context);
+
+    if (!ssl || !SSL_set_app_data(ssl, tls->secret) || !SSL_set_fd(ssl, fd)) {
         SSL_free(ssl);
-        return NULL;
+        return gw_fail_openssl(-ENOMEM, "cannot start a TLS session");
     }
     if (is_client)
         SSL_set_connect_state(ssl);
     else
         SSL_set_accept_state(ssl);
-    return ssl;
-}
-
-int gw_session_open(struct gw_tls *tls, int fd, bool is_client, struct gw_session **session)
-{
-    SSL *ssl = new_ssl(tls->context, tls->secret, is_client);
-    if (!ssl || !SSL_set_fd(ssl, fd)) {
-        SSL_free(ssl);
-        return gw_fail_openssl(-ENOMEM, "cannot start a TLS session");
-    }
     *session = (struct gw_session *)ssl;
     return 0;
 }
 
-int gw_session_derive(struct gw_session *session, uint8_t secret[GW_TOKEN_SIZE], bool is_client,
-                      struct ssl_st **ssl)
+int gw_session_open(struct gw_tls *tls, int fd, bool is_client, struct gw_session **session)
 {
-    *ssl = new_ssl(SSL_get_SSL_CTX(ssl_of(session)), secret, is_client);
-    return *ssl ? 0 : gw_fail_openssl(-ENOMEM, "cannot start a TLS session");
+    return GW_WITH_OPENSSL(open_session(tls, fd, is_client, session));
 }
 
 void gw_session_close(struct gw_session *session)
 {
-    SSL_free(ssl_of(session));
+    if (session && gw_openssl_enter() == 0) {
+        SSL_free(ssl_of(session));
+        gw_openssl_leave(0);
+    }
 }
 
-bool gw_ssl_must_wait(SSL *ssl, int result)
+static bool must_wait(SSL *ssl, int result)
 {
     int error = SSL_get_error(ssl, result);
     return error == SSL_ERROR_WANT_READ || error == SSL_ERROR_WANT_WRITE;
@@ -159,15 +157,13 @@ static int fail_closed(void)
                   : gw_fail_closed();
 }
 
-int gw_session_handshake(struct gw_session *session)
+static int shake_hands(SSL *ssl)
 {
-    SSL *ssl = ssl_of(session);
-
     int result = SSL_do_handshake(ssl);
     /* A server with a certificate completes a handshake without knowing the key. */
     if (result == 1)
         return SSL_session_reused(ssl) ? 0 : gw_fail(-EPROTO, "it speaks TLS, but is not gpuwire");
-    if (gw_ssl_must_wait(ssl, result))
+    if (must_wait(ssl, result))
         return -EAGAIN;
 
     int reason = ERR_GET_REASON(ERR_peek_error());
@@ -181,6 +177,11 @@ int gw_session_handshake(struct gw_session *session)
     return reason ? gw_fail_openssl(-EPROTO, "what answers there is not gpuwire") : fail_closed();
 }
 
+int gw_session_handshake(struct gw_session *session)
+{
+    return GW_WITH_OPENSSL(shake_hands(ssl_of(session)));
+}
+
 bool gw_session_has_shown_key(struct gw_session *session)
 {
     return SSL_session_reused(ssl_of(session));
@@ -190,25 +191,32 @@ static int after_io(SSL *ssl, int result)
 {
     if (result == 1)
         return 0;
-    return gw_ssl_must_wait(ssl, result) ? -EAGAIN : fail_closed();
+    return must_wait(ssl, result) ? -EAGAIN : fail_closed();
 }
 
 int gw_session_read(struct gw_session *session, void *bytes, size_t size, size_t *count)
 {
-    return after_io(ssl_of(session), SSL_read_ex(ssl_of(session), bytes, size, count));
+    SSL *ssl = ssl_of(session);
+    return GW_WITH_OPENSSL(after_io(ssl, SSL_read_ex(ssl, bytes, size, count)));
 }
 
 int gw_session_write(struct gw_session *session, const void *bytes, size_t size, size_t *count)
 {
-    return after_io(ssl_of(session), SSL_write_ex(ssl_of(session), bytes, size, count));
+    SSL *ssl = ssl_of(session);
+    return GW_WITH_OPENSSL(after_io(ssl, SSL_write_ex(ssl, bytes, size, count)));
+}
+
+static int export_token(SSL *ssl, uint8_t number, uint8_t token[GW_TOKEN_SIZE])
+{
+    if (SSL_export_keying_material(ssl, token, GW_TOKEN_SIZE, TOKEN_LABEL, sizeof TOKEN_LABEL - 1,
+                                   &number, 1, 1) != 1)
+        return gw_fail_openssl(-EIO, "cannot derive a lane's token");
+    return 0;
 }
 
 int gw_session_token(struct gw_session *session, uint8_t number, uint8_t token[GW_TOKEN_SIZE])
 {
-    if (SSL_export_keying_material(ssl_of(session), token, GW_TOKEN_SIZE, TOKEN_LABEL,
-                                   sizeof TOKEN_LABEL - 1, &number, 1, 1) != 1)
-        return gw_fail_openssl(-EIO, "cannot derive a lane's token");
-    return 0;
+    return GW_WITH_OPENSSL(export_token(ssl_of(session), number, token));
 }
 
 bool gw_session_token_matches(struct gw_session *session, uint8_t number,

@@ -34,13 +34,4 @@ int gw_session_token(struct gw_session *session, uint8_t number, uint8_t token[G
 bool gw_session_token_matches(struct gw_session *session, uint8_t number,
                               const uint8_t token[GW_TOKEN_SIZE]);
 
-/* For seal.c: a session like this one under another key, which must outlive it, with no socket. */
-struct ssl_st;
-int gw_session_derive(struct gw_session *session, uint8_t secret[GW_TOKEN_SIZE], bool is_client,
-                      struct ssl_st **ssl);
-bool gw_ssl_must_wait(struct ssl_st *ssl, int result);
-
-/* Gives `status`, with OpenSSL's reason added to the sentence. */
-int gw_fail_openssl(int status, const char *what);
-
 #endif

@@ -58,7 +58,6 @@ void gw_qp_address_read(struct gw_reader *reader, struct gw_qp_address *address)
     address->first_packet = gw_read_u32(reader);
     address->beacon = gw_read_u64(reader);
     address->beacon_key = gw_read_u32(reader);
-    reader->failed |= address->max_message < GW_BEACON_PAGE;
 }
 
 static int modify(struct gw_qp *qp, struct ibv_qp_attr *attributes, int mask)
@@ -129,6 +128,10 @@ int gw_qp_connect(struct gw_qp *qp, const struct gw_qp_address *peer)
 
     qp->peer = *peer;
     qp->max_message = GW_MIN(port->max_message, peer->max_message);
+    if (qp->max_message < GW_BEACON_PAGE)
+        return gw_fail(-ENOTSUP, "%s reports a max_msg_sz of %u bytes, which is too small for RDMA",
+                       qp->max_message == port->max_message ? port->device : "the peer's port",
+                       qp->max_message);
     struct ibv_qp_attr receive = {
         .qp_state = IBV_QPS_RTR,
         .path_mtu = GW_MIN(port->mtu, peer->mtu),

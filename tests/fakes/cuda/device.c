@@ -31,6 +31,8 @@ CUresult cuda_enter(const char *symbol, unsigned needs)
         return CUDA_ERROR_NOT_SUPPORTED;
     if ((needs & NEEDS_CONTEXT) == NEEDS_CONTEXT)
         TRY(cuda_check_context());
+    while (needs & NEEDS_NO_FREE && cuda_context()->frees)
+        fake_await_progress();
     return needs & NEEDS_NO_CAPTURE ? cuda_check_unsafe() : CUDA_SUCCESS;
 }
 

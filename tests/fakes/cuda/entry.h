@@ -23,13 +23,15 @@ enum needs {
     NEEDS_CONTEXT = 2 | NEEDS_INIT,
     NEEDS_NEW_DRIVER = 4, /* came after CUDA 10.1; name it in cuda-10.1.map too */
     NEEDS_NO_CAPTURE = 8, /* what cuda.h calls potentially unsafe during a capture */
+    NEEDS_NO_FREE = 16,   /* it blocks while another thread's cuMemFree waits for the streams */
 };
 
 struct context {
     CUcontext handle;
     int device;
     unsigned flags;
-    int references;                    /* 0 for a primary context that is not active */
+    int references; /* 0 for a primary context that is not active */
+    int frees;
     CUresult fault;                    /* a kernel's, which every later call reports */
     CUcontext peers[FAKE_MAX_DEVICES]; /* whose memory its kernels reach, by device */
 };

@@ -23,6 +23,7 @@ struct function {
     bool is_scatter;
     bool is_load;
     bool is_digest;
+    bool is_persistent;
 };
 
 static CUresult check_ptx(const char *text)
@@ -74,9 +75,9 @@ CUresult cuModuleGetFunction(CUfunction *hfunc, CUmodule hmod, const char *name)
     if (!has_entry(module->text, name))
         return CUDA_ERROR_NOT_FOUND;
     struct function *function = fake_new(sizeof *function);
-    *function =
-        (struct function){module->context, strcmp(name, GW_KERNEL_NAME) == 0,
-                          strcmp(name, GW_LOAD_NAME) == 0, strcmp(name, GW_DIGEST_NAME) == 0};
+    *function = (struct function){
+        module->context, strcmp(name, GW_KERNEL_NAME) == 0, strcmp(name, GW_LOAD_NAME) == 0,
+        strcmp(name, GW_DIGEST_NAME) == 0, strcmp(name, GW_PERSISTENT_NAME) == 0};
     *hfunc = (CUfunction)fake_handle_new(HANDLE_FUNCTION, function, module->context);
     return CUDA_SUCCESS;
 }
@@ -154,11 +155,12 @@ CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsi
                         unsigned sharedMemBytes, CUstream hStream, void **kernelParams,
                         void **extra)
 {
-    ENTER(NEEDS_CONTEXT);
+    ENTER(NEEDS_CONTEXT | NEEDS_NO_FREE);
     const struct function *function = fake_handle_get(HANDLE_FUNCTION, (uintptr_t)f);
     if (!function || function->context != cuda_context())
         return CUDA_ERROR_INVALID_HANDLE;
-    if (!function->is_scatter && !function->is_load && !function->is_digest)
+    if (!function->is_scatter && !function->is_load && !function->is_digest &&
+        !function->is_persistent)
         return CUDA_ERROR_NOT_SUPPORTED;
     REQUIRE(kernelParams && kernelParams[0] && !extra && sharedMemBytes <= 48 << 10);
     REQUIRE(gridDimX > 0 && gridDimX <= INT32_MAX && gridDimY > 0 && gridDimY <= MAX_GRID_HEIGHT &&
@@ -180,7 +182,9 @@ CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsi
                                  .rights = rights_of,
                                  .fault = fault};
     REQUIRE(!launch.is_digest || blockDimX == GW_DIGEST_BLOCK);
-    if (launch.is_digest)
+    if (function->is_persistent)
+        memcpy(&launch.persistent, kernelParams[0], sizeof launch.persistent);
+    else if (launch.is_digest)
         memcpy(&launch.digest, kernelParams[0], sizeof launch.digest);
     else
         memcpy(&launch.job, kernelParams[0], sizeof launch.job);

@@ -41,7 +41,11 @@ CUresult cuMemFree_v2(CUdeviceptr dptr)
     struct fake_range *range = fake_find(dptr);
     REQUIRE(range && range->start == dptr);
     REQUIRE(range->kind == FAKE_DEVICE || range->kind == FAKE_MANAGED);
+    struct context *context = cuda_context();
+    context->frees++;
     fake_release(range);
+    context->frees--;
+    fake_announce();
     return CUDA_SUCCESS;
 }
 
@@ -222,7 +226,7 @@ static bool suits_host_side(const void *pointer)
 
 CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t ByteCount, CUstream hStream)
 {
-    ENTER(NEEDS_CONTEXT);
+    ENTER(NEEDS_CONTEXT | NEEDS_NO_FREE);
     return copy(hStream, dst, src, ByteCount, false);
 }
 

@@ -202,7 +202,7 @@ CUresult cuEventCreate(CUevent *phEvent, unsigned Flags)
 
 CUresult cuEventDestroy_v2(CUevent hEvent)
 {
-    ENTER(NEEDS_CONTEXT);
+    ENTER(NEEDS_CONTEXT | NEEDS_NO_FREE);
     struct event *event;
     TRY(find_event(hEvent, &event));
     fake_handle_drop((uintptr_t)hEvent);

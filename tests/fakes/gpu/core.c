@@ -137,6 +137,7 @@ void fake_read_settings(enum fake_vendor vendor)
         .init_error = fake_setting("FAKE_INIT_ERROR", 0, INT_MAX),
         .copy_delay_us = fake_setting("FAKE_COPY_DELAY_US", FAKE_LATENESS_US, INT_MAX),
         .old_driver = fake_setting("FAKE_OLD_DRIVER", 0, 1),
+        .loses_peer_copies = fake_setting("FAKE_LOSES_PEER_COPIES", 0, 1),
         .peer_access = fake_setting("FAKE_PEER_ACCESS", 0, 1),
         .no_kernels = fake_setting("FAKE_NO_KERNELS", 0, 1),
         .dmabuf = fake_setting("FAKE_DMABUF", 1, 1),

@@ -27,10 +27,11 @@ struct fake_settings {
     int init_error;                 /* FAKE_INIT_ERROR */
     long copy_delay_us;             /* FAKE_COPY_DELAY_US */
     bool old_driver;                /* FAKE_OLD_DRIVER */
-    bool peer_access;      /* FAKE_PEER_ACCESS: whether one device can reach another's memory */
-    bool no_kernels;       /* FAKE_NO_KERNELS */
-    bool dmabuf;           /* FAKE_DMABUF */
-    enum fake_flush flush; /* FAKE_RDMA_FLUSH */
+    bool peer_access;       /* FAKE_PEER_ACCESS: whether one device can reach another's memory */
+    bool loses_peer_copies; /* FAKE_LOSES_PEER_COPIES: they succeed, and move nothing */
+    bool no_kernels;        /* FAKE_NO_KERNELS */
+    bool dmabuf;            /* FAKE_DMABUF */
+    enum fake_flush flush;  /* FAKE_RDMA_FLUSH */
 };
 
 extern pthread_mutex_t fake_lock;

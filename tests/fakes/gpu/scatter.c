@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 struct kernel {
     struct fake_work work;
@@ -219,9 +220,8 @@ static bool run_digest(struct space space, const struct fake_launch *launch)
     return true;
 }
 
-static void run_kernel(struct fake_work *work)
+static bool run_launch(const struct fake_launch *launch)
 {
-    const struct fake_launch *launch = &((struct kernel *)work)->launch;
     pthread_mutex_lock(&fake_lock);
     struct space space = open_space(launch);
     pthread_mutex_unlock(&fake_lock);
@@ -236,6 +236,48 @@ static void run_kernel(struct fake_work *work)
     if (!sound)
         launch->fault(launch->context);
     pthread_mutex_unlock(&fake_lock);
+    return sound;
+}
+
+static bool run_ring_job(struct fake_launch launch, const struct gw_ring_job *job)
+{
+    if (job->blocks == 0 || job->blocks > launch.grid[0])
+        fake_abort("a job for %" PRIu32 " of %u blocks", job->blocks, launch.grid[0]);
+    launch.is_digest = job->is_digest;
+    launch.job = job->scatter;
+    launch.digest = job->digest;
+    usleep((unsigned)fake_settings.copy_delay_us);
+    return run_launch(&launch);
+}
+
+/* The ring is the driver's pinned memory, whose address is the same for the host. */
+static void run_ring(const struct fake_launch *launch)
+{
+    struct gw_ring *ring = (struct gw_ring *)launch->persistent.ring;
+
+    for (uint32_t position = ring->done[0];;) {
+        uint32_t stopped = __atomic_load_n(&ring->stopped, __ATOMIC_ACQUIRE);
+        if (__atomic_load_n(&ring->head, __ATOMIC_ACQUIRE) == position) {
+            if ((int32_t)(stopped - launch->persistent.number) >= 0)
+                return;
+            usleep(FAKE_LATENESS_US);
+            continue;
+        }
+        if (!run_ring_job(*launch, &ring->jobs[position++ % GW_RING_JOBS]))
+            return;
+        for (unsigned block = 0; block < launch->grid[0]; block++)
+            __atomic_store_n(&ring->done[block], position, __ATOMIC_RELEASE);
+    }
+}
+
+static void run_kernel(struct fake_work *work)
+{
+    const struct fake_launch *launch = &((struct kernel *)work)->launch;
+
+    if (launch->persistent.ring)
+        run_ring(launch);
+    else
+        run_launch(launch);
 }
 
 void fake_scatter(struct fake_stream *stream, const struct fake_launch *launch)

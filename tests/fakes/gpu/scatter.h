@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The scatter and digest kernels' effect, with the checks that a card's page tables would make. */
+/* The library's kernels' effect, with the checks that a card's page tables would make. */
 #ifndef FAKE_GPU_SCATTER_H
 #define FAKE_GPU_SCATTER_H
 
@@ -11,6 +11,7 @@ struct fake_launch {
     bool is_digest;
     struct gw_kernel_job job;
     struct gw_digest_job digest;
+    struct gw_persistent_job persistent; /* if its ring is set, that has the jobs */
     unsigned grid[3], block[3];
     void *context;
     /* Both are called with the lock, when the kernel runs. This gives FAKE_READ and FAKE_WRITE. */

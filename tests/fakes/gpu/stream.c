@@ -80,6 +80,11 @@ void fake_await_progress(void)
     pthread_cond_wait(&progress, &fake_lock);
 }
 
+void fake_announce(void)
+{
+    pthread_cond_broadcast(&progress);
+}
+
 void fake_await(struct fake_mark mark)
 {
     while (!fake_reached(mark))

@@ -69,6 +69,8 @@ void fake_drain(const void *owner);
 void fake_drop_work(const void *owner);
 /* Waits until any piece of work ends. */
 void fake_await_progress(void);
+/* Wakes those who wait like that for something else. */
+void fake_announce(void);
 
 /* Never 0, and never the same for two threads. */
 uint64_t fake_thread_id(void);

@@ -56,6 +56,9 @@ static void run_transfer(struct fake_work *work)
     struct transfer *transfer = (struct transfer *)work;
     fake_require_mapped(work->uses[0], transfer->to, transfer->size);
     fake_require_mapped(work->uses[1], transfer->from, transfer->size);
+    if (fake_settings.loses_peer_copies && !fake_on_host(work->uses[0]) &&
+        !fake_on_host(work->uses[1]) && work->uses[0]->device != work->uses[1]->device)
+        return;
     if (transfer->from)
         fake_move(transfer->to, transfer->from, transfer->size);
     else if (!zero_sparsely(transfer))

@@ -109,6 +109,21 @@ int hipPointerGetAttributes(gw_hip_pointer *pointer, const void *memory)
     return HIP_CALL(describe(pointer, (uintptr_t)memory));
 }
 
+static int identify(void *result, gw_hip_enum attribute, uintptr_t address)
+{
+    const struct fake_range *range = fake_find(address);
+
+    if (!range || !result || attribute != GW_HIP_POINTER_BUFFER_ID)
+        return -EINVAL;
+    *(uint32_t *)result = (uint32_t)range->id;
+    return 0;
+}
+
+int hipPointerGetAttribute(void *result, gw_hip_enum attribute, void *memory)
+{
+    return HIP_CALL(identify(result, attribute, (uintptr_t)memory));
+}
+
 static int extent(void **base, size_t *size, uintptr_t address)
 {
     if (!is_in_arena(address))

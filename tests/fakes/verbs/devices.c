@@ -125,6 +125,9 @@ int ibv_query_port(struct ibv_context *context, uint8_t port_num,
     pthread_mutex_lock(&shim_lock);
     if (error == 0 && shim_port_is_down(shim_port_of(context)))
         ((struct ibv_port_attr *)port_attr)->state = IBV_PORT_DOWN;
+    const char *unsized = getenv("FAKE_VERBS_NO_MAX_MSG");
+    if (error == 0 && unsized && strtol(unsized, NULL, 10) == shim_port_of(context))
+        ((struct ibv_port_attr *)port_attr)->max_msg_sz = 0;
     pthread_mutex_unlock(&shim_lock);
     return error;
 }

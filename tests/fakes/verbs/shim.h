@@ -11,6 +11,7 @@
  *   FAKE_VERBS_OLD_KERNEL=1   fork protection is needed
  *   FAKE_VERBS_PORTS=N        the devices are mlx5_0 and so on, and all of them are really rxe0
  *   FAKE_VERBS_CABLED=K       mlx5_I reaches only the one K further on, or back, in this process
+ *   FAKE_VERBS_NO_MAX_MSG=N   mlx5_N reports a max_msg_sz of 0, as mana_ib has
  *   FAKE_VERBS_SILENT=1       no event tells of a port that fails, as with a fault past the switch
  */
 #ifndef FAKE_VERBS_SHIM_H

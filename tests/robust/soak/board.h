@@ -9,6 +9,7 @@
 #include "support.h"
 
 #include <stdatomic.h>
+#include <stdlib.h>
 
 #define MEMBERS 6
 /* The first members are never killed, so that what they leak adds up. */
@@ -17,7 +18,7 @@
 #define MOST_REQUESTS 8 /* of one thread at once */
 /* The part of an owner's region that one thread has to itself: more than a staging buffer. */
 #define SLAB (576 * KIB)
-/* Two for each member, since a dead process's last put may still land after its heir's first. */
+/* Two for each member, since a dead process's last put lives on for a moment. */
 #define REGION_BYTES (SLAB * MEMBERS * 2)
 #define TRANSPORTS (GW_TRANSPORT_LOCAL + 1)
 
@@ -70,6 +71,16 @@ static inline uint64_t roll(uint64_t *dice, uint64_t sides)
 static inline uint64_t dice_for(const struct board *board, uint64_t who)
 {
     return (board->seed * 0x10001 + who) * 0x9e3779b97f4a7c15U | 1;
+}
+
+static inline uint64_t whole_number(const char *word)
+{
+    char *end;
+    const unsigned long long value = strtoull(word, &end, 10);
+
+    if (*end || value == 0 || value > UINT32_MAX)
+        fail_test("\"%s\" is not a number from 1 to %u", word, UINT32_MAX);
+    return value;
 }
 
 int member_main(struct board *board, int seat);

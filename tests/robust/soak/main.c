@@ -243,16 +243,6 @@ static void supervise(void)
         assert_status(exit_status(soak.pids[member]), 0);
 }
 
-static uint64_t number(const char *word)
-{
-    char *end;
-    const unsigned long long value = strtoull(word, &end, 10);
-
-    if (*end || value == 0 || value > UINT32_MAX)
-        fail_test("\"%s\" is not a number from 1 to %u", word, UINT32_MAX);
-    return value;
-}
-
 int main(int argc, char **argv)
 {
     setvbuf(stdout, NULL, _IOLBF, 0);
@@ -262,15 +252,15 @@ int main(int argc, char **argv)
     if (argc != 4 && argc != 5)
         fail_test("usage: soak TRANSFERS FAULTS SECONDS [SEED]");
 
-    soak.transfers = number(argv[1]);
-    soak.faults = number(argv[2]);
-    soak.deadline = now_ms() + 1000 * (int64_t)number(argv[3]);
+    soak.transfers = whole_number(argv[1]);
+    soak.faults = whole_number(argv[2]);
+    soak.deadline = now_ms() + 1000 * (int64_t)whole_number(argv[3]);
     soak.board_fd = memfd_create("board", MFD_CLOEXEC);
     require(soak.board_fd >= 0 && ftruncate(soak.board_fd, sizeof *soak.board) == 0);
     soak.board = map_board(soak.board_fd);
-    soak.board->seed = argc == 5 ? number(argv[4]) : 1;
+    soak.board->seed = argc == 5 ? whole_number(argv[4]) : 1;
     const char *ports = getenv("FAKE_VERBS_PORTS");
-    soak.board->rdma_ports = ports ? (int)number(ports) : 0;
+    soak.board->rdma_ports = ports ? (int)whole_number(ports) : 0;
     soak.dice = dice_for(soak.board, 0);
     setenv("GPUWIRE_KEY", text("soak-key-%d-%lld", (int)getpid(), (long long)now_ms()), 1);
     /* What a thread's cache holds would count as being in use. */

@@ -160,7 +160,8 @@ static void obey(struct owner *owner, struct seat *seat)
 int member_main(struct board *board, int seat)
 {
     /* So the pairs use every transport that the machine has. */
-    static const uint64_t flags[MEMBERS] = {0, GW_NO_LOCAL, GW_ENCRYPT, 0, GW_NO_LOCAL, 0};
+    static const uint64_t flags[MEMBERS] = {
+        0, GW_NO_LOCAL | GW_PLAINTEXT, GW_ENCRYPT, GW_PLAINTEXT, GW_NO_LOCAL, GW_PLAINTEXT};
     static struct owner owner;
     struct member *member = &owner.member;
     struct worker *workers[MEMBERS];

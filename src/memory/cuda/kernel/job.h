@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The arguments of the scatter kernel and of the digest kernel. */
+/* The arguments of the scatter, digest and persistent kernels. */
 #ifndef GW_MEMORY_CUDA_KERNEL_JOB_H
 #define GW_MEMORY_CUDA_KERNEL_JOB_H
 
@@ -49,6 +49,34 @@ struct gw_digest_job {
     struct gw_kernel_bases bases;
     uint64_t piece_count;
     struct gw_hash_keys keys;
+};
+
+#define GW_PERSISTENT_NAME "gw_persistent"
+#define GW_RING_BLOCKS 256
+#define GW_RING_JOBS 1024
+
+struct gw_ring_job {
+    uint32_t is_digest;
+    uint32_t blocks; /* how many of the kernel's take part */
+    union {
+        struct gw_kernel_job scatter;
+        struct gw_digest_job digest;
+    };
+};
+
+/* In pinned host memory. Its counters wrap. */
+struct gw_ring {
+    uint32_t started; /* launches up to this number may start, */
+    uint32_t stopped; /* and up to this one exit when they have no job left */
+    uint32_t head;    /* jobs submitted */
+    uint32_t padding[13];
+    uint32_t done[GW_RING_BLOCKS]; /* jobs that each block has finished */
+    struct gw_ring_job jobs[GW_RING_JOBS];
+};
+
+struct gw_persistent_job {
+    uint64_t ring;
+    uint32_t number; /* of this launch */
 };
 
 #endif
