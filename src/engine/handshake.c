@@ -6,6 +6,7 @@
 #include "engine/control.h"
 #include "engine/dial.h"
 #include "engine/lanes/lane.h"
+#include "engine/listener.h"
 #include "engine/local/link.h"
 #include "engine/peer.h"
 #include "engine/verbs/trial.h"
@@ -159,7 +160,7 @@ static int descriptors_to_come(const gw_peer *peer)
 /* A lane that cannot be accepted would wait in silence, so its peer is refused beforehand. */
 static int check_descriptors(gw_node *node)
 {
-    int wanted = SPARE_DESCRIPTORS;
+    int wanted = SPARE_DESCRIPTORS - gw_listener_strangers(node->listener);
 
     gw_lock(node);
     GW_EACH (gw_peer, peer, &node->peers, link) {

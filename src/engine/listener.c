@@ -256,6 +256,11 @@ int64_t gw_listener_poll(struct gw_listener *listener)
     return listener->strangers.first || listener->guests.first ? GW_MIN(sleep, GW_SECOND) : sleep;
 }
 
+int gw_listener_strangers(const struct gw_listener *listener)
+{
+    return (int)listener->strangers.count;
+}
+
 static void door_ready(struct gw_watch *watch, uint32_t events)
 {
     (void)events;

@@ -8,6 +8,9 @@
 /* On the control thread. Gives how long it may sleep. */
 int64_t gw_listener_poll(struct gw_listener *listener);
 
+/* On the control thread. Their descriptors go to others when the process has none left. */
+int gw_listener_strangers(const struct gw_listener *listener);
+
 int gw_listener_open(gw_node *node);
 /* After the control thread has stopped. */
 void gw_listener_close(struct gw_listener *listener);

@@ -32,6 +32,12 @@ static void start_traffic(const struct side *side, gw_request **requests)
                             TRANSFER(.timeout_ms = GW_FOREVER, .notification = ""));
 }
 
+/* A get may have had all of its bytes, and lost only its notification. */
+static int lost(gw_request *request, bool may_have_arrived)
+{
+    return may_have_arrived && gw_wait(request, PATIENCE_MS) == -ENOMSG ? -ENOMSG : -ECONNRESET;
+}
+
 static void killed_owner_fails_every_request(void)
 {
     struct child *owner = child_new(here.remote, LENGTH, 4);
@@ -45,8 +51,8 @@ static void killed_owner_fails_every_request(void)
     start_traffic(user, rest);
     child_kill(owner);
     for (size_t i = 0; i < WINDOW; i++) {
-        assert_ends(first[i], gw_wait(first[i], PATIENCE_MS) ? -ECONNRESET : 0);
-        assert_ends(rest[i], -ECONNRESET);
+        assert_ends(first[i], gw_wait(first[i], PATIENCE_MS) ? lost(first[i], i % 2) : 0);
+        assert_ends(rest[i], lost(rest[i], i % 2 && goes_unaided(here.local, here.remote)));
     }
 
     const struct gw_event *gone = expect_event(user->node, GW_EVENT_GONE);

@@ -39,13 +39,28 @@ static void failed_copy_fails_the_request_with_its_cause(void)
 
 static void failed_copy_releases_the_stream(void)
 {
+    struct side *user = link_new(LENGTH, OPTIONS(.flags = GW_NO_KERNEL));
+    const struct gw_stream *stream = stream_new();
+
+    gpu_fail_call("cuMemcpyAsync", 0, FOR_EVER, UNKNOWN_ERROR);
+    gw_request *request = start_all(GET, user, TRANSFER(.before = stream));
+    assert_eventually(stream_idle(stream));
+    assert_ends(request, -EIO);
+}
+
+/* The kernel is launched before the stream is held, so its failure refuses the request. */
+static void failed_launch_holds_no_stream(void)
+{
     struct side *user = link_new(LENGTH, NULL);
     const struct gw_stream *stream = stream_new();
 
     fail_copies(0, FOR_EVER);
-    gw_request *request = start_all(GET, user, TRANSFER(.before = stream));
+    assert_refused_naming(
+        post(GET, user, SEGMENT(0, 0, LENGTH), 1, TRANSFER(.before = stream), NULL), -EIO,
+        "cuLaunchKernel");
     assert_eventually(stream_idle(stream));
-    assert_ends(request, -EIO);
+    fail_copies(0, 0);
+    assert_usable(user);
 }
 
 /* Registers and transfers for the first time. Gives the first failure. */
@@ -107,7 +122,8 @@ static void any_call_may_fail_once(void)
         gpu_fail_call(call, 0, 0, 0);
         if (status != 0) {
             check_refusal(WHERE, call, status, status, "");
-            assert_int_not_equal(status, -EINPROGRESS);
+            if (status == -EINPROGRESS)
+                fail_test("%s failed once, after %d calls, and the put hangs", call, after_calls);
             status = first_use(user, near, far, stream);
         }
         if (status != 0)
@@ -227,6 +243,7 @@ static void slow_copies_have_drained_when_memory_is_given_back(void)
 static const struct test tests[] = {
     TEST(failed_copy_fails_the_request_with_its_cause, .pairs = GPU_PAIRS, .needs = STAND_IN),
     TEST(failed_copy_releases_the_stream, .pairs = GPU_GPU, .needs = STAND_IN),
+    TEST(failed_launch_holds_no_stream, .pairs = GPU_GPU, .needs = STAND_IN),
     TEST(failed_copy_fails_the_request_with_its_cause, .pairs = GPU_GPU, .needs = STAND_IN | ACROSS,
          .only = LOCAL),
     TEST(any_call_may_fail_once, .needs = STAND_IN),

@@ -3,9 +3,9 @@
 #include "support.h"
 
 #define NODES_TIMEOUT_MS 1000
-#define LENGTH (2 * MIB)
+#define LENGTH (4 * MIB)
 /* So one slice takes twice the timeout. */
-#define RATE (128 * KIB)
+#define RATE (512 * KIB)
 
 static struct relay *relay;
 

@@ -136,10 +136,10 @@ static void silent_clients_that_use_up_the_descriptors_keep_nobody_out(void)
     struct child *child = child_spawn(NULL);
     struct side *owner = side_around(buffer_in(child, HOST, PLAIN, KIB), small_node());
     const char *address = side_listen(owner);
-    rlim_t count = descriptors_of(child) + 32;
+    rlim_t count = descriptors_of(child) + 64;
 
     run_in(child, limit_descriptors, &count);
-    for (int i = 0; i < 40; i++)
+    for (int i = 0; i < 72; i++)
         socket_send(socket_connect(address), "\x16", 1);
     assert_usable(side_join(side_new(HOST, KIB, small_node()), owner));
     child_kill(child);

@@ -94,7 +94,7 @@ static void byte_flipped_on_the_network_is_named(void)
 {
     const size_t length = 200 * KIB, half = length / 2;
     const struct gw_segment halves[] = {{half, half + PAGE, half}, {0, PAGE, half}};
-    const struct gw_options *options = OPTIONS(.lanes = 1);
+    const struct gw_options *options = OPTIONS(.lanes = 1, .flags = GW_PLAINTEXT);
     struct tap *tap;
     struct side *user = side_join_tapped(side_new(here.local, length, options),
                                          side_new(here.remote, length + PAGE, options), &tap);

@@ -54,12 +54,18 @@ static bool is_held(struct relay *relay, size_t flow)
     return flow % 2 == 0 && atomic_load(&relay->held) >> flow / 2 & 1;
 }
 
+/* A slow link acknowledges bytes as they cross it, so a limited relay keeps few of them. */
+static size_t capacity(struct relay *relay)
+{
+    return relay->rate ? CAPACITY / 16 : CAPACITY;
+}
+
 static void forward(struct relay *relay, size_t index)
 {
     struct flow *flow = &relay->flows[index];
-    if (!flow->ended && flow->length < CAPACITY) {
-        ssize_t got =
-            recv(flow->from, flow->bytes + flow->length, CAPACITY - flow->length, MSG_DONTWAIT);
+    if (!flow->ended && flow->length < capacity(relay)) {
+        ssize_t got = recv(flow->from, flow->bytes + flow->length, capacity(relay) - flow->length,
+                           MSG_DONTWAIT);
         flow->ended = got == 0 || (got < 0 && errno != EAGAIN);
         flow->length += got > 0 ? (size_t)got : 0;
     }
@@ -86,7 +92,7 @@ static void *run(void *object)
         struct pollfd watched[1 + 2 * MAX_CONNECTIONS] = {{relay->listener->fd, POLLIN, 0}};
         for (size_t i = 0; i < relay->count; i++) {
             const struct flow *flow = &relay->flows[i];
-            bool has_room = !flow->ended && flow->length < CAPACITY;
+            bool has_room = !flow->ended && flow->length < capacity(relay);
             watched[1 + i] = (struct pollfd){has_room ? flow->from : -1, POLLIN, 0};
         }
         poll(watched, 1 + relay->count, 1);

@@ -145,6 +145,14 @@ void gw_cu_persistent_release(int index)
     pthread_mutex_unlock(&lock);
 }
 
+bool gw_cu_persistent_exists(int index)
+{
+    pthread_mutex_lock(&lock);
+    bool exists = devices[index].ring;
+    pthread_mutex_unlock(&lock);
+    return exists;
+}
+
 bool gw_cu_persistent_is_done(int index, uint32_t position)
 {
     const struct persistent *device = &devices[index];

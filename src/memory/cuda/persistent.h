@@ -20,6 +20,9 @@ int gw_cu_persistent_prepare(int index, const struct gw_cu_kernel *kernel);
 int gw_cu_persistent_acquire(int index);
 void gw_cu_persistent_release(int index);
 
+/* If so, the shared stream may be asleep: launch nothing on it, and never synchronize it. */
+bool gw_cu_persistent_exists(int index);
+
 /* False if the job has to be launched instead. */
 bool gw_cu_persistent_submit(int index, const struct gw_ring_job *job, uint32_t *position);
 bool gw_cu_persistent_is_done(int index, uint32_t position);

@@ -156,8 +156,10 @@ static bool submit(const struct gw_queue *queue, struct slot *slot, struct gw_ri
 {
     bool taken = slot->held && gw_cu_persistent_submit(queue->index, &job, &slot->ring_position);
 
-    if (taken)
+    if (taken) {
         slot->sign = BY_RING;
+        slot->stream = queue->kernel->shared_stream;
+    }
     return taken;
 }
 
@@ -266,7 +268,8 @@ static int issue(struct gw_queue *queue, struct slot *slot, const struct gw_batc
     slot->issued++;
     slot->held = held;
     slot->sign = BY_STREAM;
-    slot->stream = held ? queue->kernel->shared_stream : queue->stream;
+    slot->stream = held && !gw_cu_persistent_exists(queue->index) ? queue->kernel->shared_stream
+                                                                  : queue->stream;
     if (batch->sums)
         status = sum(queue, slot, batch);
     else if (held || (kernel && kernel_is_faster(batch)))
@@ -290,8 +293,8 @@ static int ask_driver(struct slot *slot)
 {
     int status = gw_cu_progress(slot->sign == BY_EVENT ? gw_cu.cuEventQuery(slot->event)
                                                        : gw_cu.cuStreamQuery(slot->stream));
-    /* Whatever went wrong, nothing may be left running. */
-    if (status && status != -EINPROGRESS)
+    /* Whatever went wrong, nothing may be left running. A fault has ended the ring's kernel. */
+    if (status && status != -EINPROGRESS && slot->sign != BY_RING)
         gw_cu.cuStreamSynchronize(slot->stream);
     return status;
 }

@@ -53,6 +53,10 @@ void gw_record_pool_empty(struct gw_record_pool *pool)
 
 static int take_buffer(struct gw_record_pool *pool, struct direction *direction)
 {
+    for (; !pool->filled && pool->count < GW_COUNT(pool->spare); pool->count++)
+        if (!(pool->spare[pool->count] = malloc(BUFFER_SIZE)))
+            return gw_fail_memory();
+    pool->filled = true;
     if (!direction->buffer)
         direction->buffer = pool->count ? pool->spare[--pool->count] : malloc(BUFFER_SIZE);
     return direction->buffer ? 0 : gw_fail_memory();
@@ -127,9 +131,8 @@ static int run_cipher(struct direction *direction, uint8_t *record, size_t lengt
     direction->bytes += length + OVERHEAD;
     if (done)
         return 0;
-    return direction->encrypts
-               ? gw_fail_openssl(-EIO, "cannot encrypt")
-               : gw_fail_openssl(-EBADMSG, "encrypted bytes were changed on the way");
+    return direction->encrypts ? gw_fail_openssl(-EIO, "cannot encrypt")
+                               : gw_fail(-EBADMSG, "encrypted bytes were changed on the way");
 }
 
 int gw_records_open(struct gw_session *control, uint8_t lane, bool is_client,
@@ -161,8 +164,10 @@ void gw_records_close(struct gw_records *records)
         EVP_CIPHER_CTX_free(records->in.cipher);
         gw_openssl_leave(0);
     }
-    free(records->out.buffer);
-    free(records->in.buffer);
+    records->out.start = records->out.end;
+    records->in.start = records->in.end;
+    return_if_empty(records->pool, &records->out);
+    return_if_empty(records->pool, &records->in);
     explicit_bzero(records, sizeof *records);
     free(records);
 }

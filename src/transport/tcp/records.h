@@ -13,6 +13,7 @@
 struct gw_record_pool {
     uint8_t *spare[4];
     size_t count;
+    bool filled; /* at first use, so that the pool does not grow under load */
 };
 
 void gw_record_pool_empty(struct gw_record_pool *pool);
