@@ -85,6 +85,8 @@ def weight_pull(machine: Machine) -> list[Series]:
         Series(f"Python, {way}", {"": partial(trial, tcp, way)}, True, work=WEIGHTS)
         for way in ("prepared", "with lookup and registration")
     ]
+    plain = partial(trial, worker(machine, "tcp", {"GPUWIRE_PLAINTEXT": "1"}), "prepared")
+    ours.append(Series("Python, prepared, plaintext", {"": plain}, True, work=WEIGHTS))
 
     def nccl(name: str, ways: Sequence[str], tunings: Mapping[str, Mapping[str, str]]) -> Series:
         settings: dict[str, Callable[[], Sample]] = {
@@ -120,9 +122,9 @@ def targets(machine: Machine) -> Suite:
     shown += [from_c(machine, get), from_python(machine, get, "none"), from_python(machine, get)]
     shown += [from_python(machine, get, "given", posting=how) for how in ("unprepared", "tensor")]
 
-    prepared, unprepared, *nccl = weight_pull(machine)
+    prepared, unprepared, plaintext, *nccl = weight_pull(machine)
     rows += [Row(WEIGHTS, f">= 4x {each.name}", prepared, 4, [each]) for each in nccl]
-    return Suite(rows, [*shown, unprepared])
+    return Suite(rows, [*shown, unprepared, plaintext])
 
 
 def main() -> int:

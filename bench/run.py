@@ -4,9 +4,9 @@
 
 suites:
   local   one GPU, two processes: contiguous, scattered, paged, 8 bytes, and the cost of posting
-  gpu     GPU to GPU over TCP, contiguous, against bare sockets
+  gpu     GPU to GPU over TCP, contiguous: encrypted, plaintext, and bare sockets
   tcp     GPU to GPU over TCP, scattered and 8 bytes
-  secure  GPU to GPU over TCP, encrypted and verified, against plain
+  verify  GPU to GPU over TCP, with GW_VERIFY and without
   busy    some of each, while a compute load fills the GPU
   host    host to host over TCP against tuned UCX
   lab     verbs against perftest, on emulated soft-RoCE
@@ -59,7 +59,7 @@ def parse_arguments() -> argparse.Namespace:
     for peer, script in PEERS.items():
         add(f"--{peer}", type=Path, metavar="DIR", help=f"a folder made by bench/{script}")
     add("--from", dest="saved", type=Path, metavar="FILE", action="append", help="may be repeated")
-    add("--table", type=Path, metavar="FILE", help="write the tables there too, in Markdown")
+    add("--table", type=Path, metavar="FILE", help="write the figures there, in Markdown")
     add("--chart", type=Path, metavar="FILE", help="write a chart, in SVG")
     add("--json", type=Path, metavar="FILE", help="default: bench-results.json in --build")
     add("--repeats", type=positive, metavar="N", default=3, help="default: 3")
@@ -105,7 +105,7 @@ def save(results: Json, arguments: argparse.Namespace, destination: Path | None)
     if destination:
         destination.write_text(json.dumps({"suites": results}, indent=2) + "\n")
     if arguments.table:
-        arguments.table.write_text(report.render(results))
+        arguments.table.write_text(report.render(results, with_targets=False))
     if arguments.chart:
         arguments.chart.write_text(chart.render(results), encoding="utf-8")
 

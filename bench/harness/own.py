@@ -2,6 +2,7 @@
 """What this project's own tools measure: gpuwire, and the ceilings."""
 
 import contextlib
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -13,22 +14,31 @@ from .work import KIB, LOCAL, MIB, Link, Work
 from .workers import START_LIMIT_S, Worker, read_object
 
 
-def tool_worker(machine: Machine, memory: str, *arguments: str | int) -> Worker:
+def environment(plaintext: bool) -> dict[str, str]:
+    return {**os.environ, "GPUWIRE_PLAINTEXT": str(int(plaintext))}
+
+
+def tool_worker(
+    machine: Machine, memory: str, *arguments: str | int, plaintext: bool = False
+) -> Worker:
     def launch(stack: contextlib.ExitStack) -> tuple[list[children.Child], Callable[[], object]]:
         machine.require(memory)
         command = (machine.build / "bench/worker", *arguments)
-        child = stack.enter_context(children.start(command, START_LIMIT_S))
+        child = stack.enter_context(children.start(command, START_LIMIT_S, environment(plaintext)))
         return [child], partial(read_object, child)
 
-    return machine.worker(arguments, Worker(launch, spins=False))
+    return machine.worker((*arguments, plaintext), Worker(launch, spins=False))
 
 
-def gpuwire_worker(machine: Machine, link: Link, lanes: int = 0) -> Worker:
-    return tool_worker(machine, link.memory, "gpuwire", link.memory, link.transport, lanes)
+def gpuwire_worker(machine: Machine, link: Link, lanes: int = 0, plaintext: bool = False) -> Worker:
+    arguments = ("gpuwire", link.memory, link.transport, lanes)
+    return tool_worker(machine, link.memory, *arguments, plaintext=plaintext)
 
 
-def gpuwire(machine: Machine, work: Work, op: str = "", lanes: int = 0) -> Series:
-    worker = gpuwire_worker(machine, work.link, lanes)
+def gpuwire(
+    machine: Machine, work: Work, op: str = "", lanes: int = 0, plaintext: bool = False
+) -> Series:
+    worker = gpuwire_worker(machine, work.link, lanes, plaintext)
     job = replace(work.job, get=op == "get") if op else work.job
 
     def trial() -> Sample:
@@ -38,7 +48,7 @@ def gpuwire(machine: Machine, work: Work, op: str = "", lanes: int = 0) -> Serie
         return work.sample(result)
 
     name = f"gpuwire {op}".strip() + (f", {lanes} lane{'s' * (lanes > 1)}" if lanes else "")
-    return work.series(name, GPUWIRE, {"": trial})
+    return work.series(name + ", plaintext" * plaintext, GPUWIRE, {"": trial})
 
 
 def under_load(machine: Machine, series: Series) -> Series:

@@ -99,8 +99,8 @@ def render_machine(suite: Json) -> str:
     )
 
 
-def render_suite(name: str, suite: Json) -> str:
-    targets = [target_cells(row) for row in suite["rows"]]
+def render_suite(name: str, suite: Json, with_targets: bool = True) -> str:
+    targets = [target_cells(row) for row in suite["rows"] if with_targets]
     figures = [
         ["" if index else work, *series_cells(series)]
         for work, group in by_work(suite).items()
@@ -116,5 +116,6 @@ def render_suite(name: str, suite: Json) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def render(suites: Json) -> str:
-    return "\n\n".join(render_suite(name, suite) for name, suite in suites.items()) + "\n"
+def render(suites: Json, with_targets: bool = True) -> str:
+    parts = (render_suite(name, suite, with_targets) for name, suite in suites.items())
+    return "\n\n".join(parts) + "\n"

@@ -32,7 +32,7 @@ PAGE = 16 * KIB
 
 
 def target(text: str, subject: Series, bound: float, *rivals: Series) -> Row:
-    detail = subject.name.removeprefix("gpuwire").strip()
+    detail = subject.name.removeprefix("gpuwire").strip(", ")
     return Row(", ".join(filter(None, (subject.work, detail))), text, subject, bound, rivals)
 
 
@@ -82,19 +82,25 @@ def gpu(machine: Machine) -> Suite:
     work = contiguous(TCP, machine.transfer_bytes)
     sockets = own.sockets(machine, work, machine.default_lanes)
     through_buffers = own.sockets(machine, work, machine.default_lanes, through_buffers=True)
-    put, get = (own.gpuwire(machine, work, op) for op in OPS)
-    one_lane = [own.gpuwire(machine, work, op, lanes=1) for op in OPS]
+    put, get = (own.gpuwire(machine, work, op, plaintext=True) for op in OPS)
+    encrypted = [own.gpuwire(machine, work, op) for op in OPS]
+    one_lane = [own.gpuwire(machine, work, op, lanes=1, plaintext=True) for op in OPS]
     tuned, default = both_ucx(machine, work, "4m")
     nixl, mooncake, nccl = other_peers(machine, work)
     rows = []
+    for ours, plain in zip(encrypted, (put, get)):
+        rows += [
+            target(">= 0.65x plaintext", ours, 0.65, plain),
+            target("ahead of every peer", ours, 1, tuned, default, nixl, mooncake, nccl),
+        ]
     for ours in (put, get):
         rows += [
             target(f">= 0.85x {sockets.name}", ours, 0.85, sockets),
             target(">= 6x the better of UCX and NCCL", ours, 6, tuned, default, nccl),
         ]
     rows += [target(">= 1.25x tuned UCX", ours, 1.25, tuned, default) for ours in one_lane]
-    order = [through_buffers, put, sockets, get, nccl, one_lane[0], tuned, one_lane[1]]
-    return Suite(rows, [*order, default, nixl, mooncake])
+    order = [through_buffers, sockets, put, encrypted[0], get, encrypted[1], nccl]
+    return Suite(rows, [*order, one_lane[0], tuned, one_lane[1], default, nixl, mooncake])
 
 
 def tcp(machine: Machine) -> Suite:
@@ -109,21 +115,22 @@ def tcp(machine: Machine) -> Suite:
         target("<= 1x UCX's time", get, 1, *ucx_get),
     ]
     others = [*other_peers(machine, pages_work), *other_peers(machine, get_work)]
-    return Suite(rows, [whole, pages, *ucx_pages, get, *ucx_get, *others])
+    plain_pages, plain_get = (
+        own.gpuwire(machine, work, plaintext=True) for work in (pages_work, get_work)
+    )
+    return Suite(rows, [whole, pages, plain_pages, *ucx_pages, plain_get, get, *ucx_get, *others])
 
 
-def secure(machine: Machine) -> Suite:
+def verify(machine: Machine) -> Suite:
     work = contiguous(TCP, machine.transfer_bytes)
     bench = partial(own.command, machine, work.title, device="cuda", transport="tcp")
     rows, shown = [], []
     for op in OPS:
         timed = partial(bench, op=op, size=work.job.page_bytes, depth=work.job.depth, iterations=24)
-        plain = timed(f"gpuwire {op}")
-        encrypted = timed(f"gpuwire {op}, encrypted", encrypt=True)
+        unverified = timed(f"gpuwire {op}")
         verified = timed(f"gpuwire {op}, verified", verify=True)
-        rows += [target(">= 0.5x plain", encrypted, 0.5, plain)]
-        rows += [target(">= 0.7x plain", verified, 0.7, plain)]
-        shown += [encrypted, plain, verified]
+        rows += [target(">= 0.7x unverified", verified, 0.7, unverified)]
+        shown += [unverified, verified]
     return Suite(rows, shown)
 
 
@@ -150,9 +157,9 @@ def busy(machine: Machine) -> Suite:
 def host(machine: Machine) -> Suite:
     work = contiguous(HOST_TCP, machine.transfer_bytes)
     tuned = ucx.tuned(machine, work, "256k", "1m", "4m")
-    return Suite(
-        [target(">= 1x tuned UCX", own.gpuwire(machine, work, op), 1, tuned) for op in OPS]
-    )
+    plain = [own.gpuwire(machine, work, op, plaintext=True) for op in OPS]
+    rows = [target(">= 1x tuned UCX", ours, 1, tuned) for ours in plain]
+    return Suite(rows, [own.gpuwire(machine, work, op) for op in OPS])
 
 
 def lab(machine: Machine) -> Suite:
@@ -198,7 +205,7 @@ SUITES: dict[str, Callable[[Machine], Suite]] = {
     "local": local,
     "gpu": gpu,
     "tcp": tcp,
-    "secure": secure,
+    "verify": verify,
     "busy": busy,
     "host": host,
     "lab": lab,
