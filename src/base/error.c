@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "base/error.h"
 
+#include "base/text.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -72,6 +74,6 @@ void gw_escape(char *to, size_t size, const void *text, size_t length)
 
 const char *gw_escape_string(char *to, size_t size, const char *text)
 {
-    gw_escape(to, size, text, strnlen(text, size));
+    gw_escape_utf8(to, size, text, strnlen(text, size));
     return to;
 }

@@ -40,7 +40,7 @@ int gw_outcome_raise(const struct gw_outcome *outcome);
 /* Copies foreign text, cut to fit, with each byte outside printable ASCII written as \xNN. */
 void gw_escape(char *to, size_t size, const void *text, size_t length);
 
-/* The same for one message's argument; the result lasts to the end of the enclosing block. */
+/* For a user's own text in a message, which keeps its UTF-8. It lasts to the end of the block. */
 const char *gw_escape_string(char *to, size_t size, const char *text);
 #define GW_SHOWN(text) gw_escape_string((char[160]){0}, 160, (text))
 

@@ -123,6 +123,37 @@ static uint64_t time_unit(const char *word)
     return 0;
 }
 
+/*
+ * Slurm's forms: H:M:S, D-H, D-H:M and D-H:M:S. Its M:S is left out, since most people mean hours
+ * and minutes by "1:30".
+ */
+static int parse_clock(const char *text, uint64_t *milliseconds)
+{
+    static const uint64_t units[] = {86400000, 3600000, 60000, 1000};
+    size_t first = strchr(text, '-') ? 0 : 1;
+    size_t field = first;
+    uint64_t total = 0;
+
+    for (text = skip_blanks(text);; field++, text++) {
+        struct term term = {.whole = text, .whole_digits = strspn(text, DIGITS)};
+        uint64_t value;
+        if (term.whole_digits == 0)
+            return -EINVAL;
+        if (scale(&term, units[field], &value) < 0 || value > UINT64_MAX - total)
+            return -ERANGE;
+        if (field > 1 && value >= units[field - 1])
+            return -EINVAL;
+        total += value;
+        text += term.whole_digits;
+        if (field == 3 || *text != (field == 0 ? '-' : ':'))
+            break;
+    }
+    if (*skip_blanks(text) || (first == 1 && field != 3))
+        return -EINVAL;
+    *milliseconds = total;
+    return 0;
+}
+
 int gw_parse_time(const char *text, uint64_t *milliseconds)
 {
     uint64_t total = 0;
@@ -130,6 +161,8 @@ int gw_parse_time(const char *text, uint64_t *milliseconds)
 
     if (!text)
         return -EINVAL;
+    if (strpbrk(text, ":-"))
+        return parse_clock(text, milliseconds);
     do {
         struct term term;
         text = read_term(text, &term);

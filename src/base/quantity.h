@@ -13,7 +13,7 @@
 /* "4096", "64k", "1.5G", "16GiB" or "16 GB", in any case. Every unit is binary. */
 int gw_parse_size(const char *text, uint64_t *bytes);
 
-/* "250ms", "90s", "5 min", "1.5h", "2d" or "1h30m". A bare number is seconds. */
+/* "250ms", "5 min", "1.5h", "1h30m", "01:30:00" or "2-12:00:00". A bare number is seconds. */
 int gw_parse_time(const char *text, uint64_t *milliseconds);
 
 struct gw_size_text {

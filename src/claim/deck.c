@@ -81,19 +81,16 @@ static int open_vendor(enum gw_memory named, struct deck *deck)
 
 /* ---- Lists ---- */
 
-/* Takes "rocm:", or a lone "rocm", off the front. */
+/* Takes "rocm:" or "gpu:", or a lone "rocm", off the front. */
 static enum gw_memory take_vendor(const char **item)
 {
     size_t length = strcspn(*item, ":");
+    enum gw_memory kind;
 
-    for (enum gw_memory kind = GW_MEMORY_HOST + 1; gw_memory_name(kind); kind++) {
-        const char *name = gw_memory_name(kind);
-        if (strlen(name) == length && strncasecmp(*item, name, length) == 0) {
-            *item = (*item)[length] ? *item + length + 1 : "all";
-            return kind;
-        }
-    }
-    return GW_MEMORY_AUTO;
+    if (!gw_memory_named(*item, length, &kind) || kind == GW_MEMORY_HOST)
+        return GW_MEMORY_AUTO;
+    *item = (*item)[length] ? *item + length + 1 : "all";
+    return kind;
 }
 
 static int vendor_of_list(const char *list, enum gw_memory *vendor)

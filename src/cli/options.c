@@ -3,10 +3,12 @@
 
 #include "base/address.h"
 #include "base/numbers.h"
+#include "base/text.h"
 #include "cli/report.h"
 
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 
 #define MAX_ITERATIONS 10000000 /* each keeps two samples */
 #define MAX_HOST 300
@@ -16,13 +18,13 @@ static struct options given;
 
 static int value_op(const struct option *option, const char *text)
 {
-    given.get = strcmp(text, "get") == 0;
-    if (!given.get && strcmp(text, "put") != 0)
+    given.get = strcasecmp(text, "get") == 0;
+    if (!given.get && strcasecmp(text, "put") != 0)
         return MISUSE("%s takes put or get, not '%s'", option->name, text);
     return STATUS_OK;
 }
 
-const struct option option_address = {'a', "--address", "HOST", value_text, &given.address, 0, 0};
+const struct option option_address = {'a', "--address", "HOST", value_name, &given.address, 0, 0};
 const struct option option_port = {'p', "--port", "PORT", value_number, &given.port, 0, UINT16_MAX};
 const struct option option_device = {'d', "--device", "DEVICE", value_device, &given.device, 0, 0};
 const struct option option_remote_device = {
@@ -36,8 +38,8 @@ const struct option option_timeout = {0, "--timeout", "TIME", value_time, &given
 const struct option option_encrypt = {0, "--encrypt", NULL, value_switch, &given.encrypt, 0, 0};
 const struct option option_verify = {0, "--verify", NULL, value_switch, &given.verify, 0, 0};
 const struct option option_rdma_devices = {
-    0, "--rdma-devices", "LIST", value_text, &given.rdma_devices, 0, 0};
-const struct option option_gid = {0, "--gid", "GID", value_text, &given.gid, 0, 0};
+    0, "--rdma-devices", "LIST", value_name, &given.rdma_devices, 0, 0};
+const struct option option_gid = {0, "--gid", "GID", value_name, &given.gid, 0, 0};
 const struct option option_service_level = {
     0, "--service-level", "N", value_number, &given.service_level, 0, 15};
 const struct option option_traffic_class = {
@@ -85,8 +87,7 @@ struct command_title command_title(const struct command *command)
  * Matches -x, -xVALUE, --name and --name=VALUE. Unlike getopt_long it takes no abbreviations, which
  * a new option would break in users' scripts.
  */
-static const struct option *match(const struct option_use *uses, const char *word,
-                                  const char **attached)
+static const struct option *match(const struct option_use *uses, char *word, char **attached)
 {
     for (; uses && uses->option; uses++) {
         const char *name = uses->option->name;
@@ -106,13 +107,13 @@ static const struct option *match(const struct option_use *uses, const char *wor
 /* Reads one option, and moves `*words` past it and its value. */
 static int parse_one(const struct command *command, char *const **words)
 {
-    const char *word = *(*words)++;
-    const char *value = NULL;
+    char *word = *(*words)++;
+    char *value = NULL;
 
     const struct option *option = match(implied, word, &value);
     if (!option && command)
         option = match(command->options, word, &value);
-    if (!option && word[0] != '-' && command && match(command->options, "-a", &value))
+    if (!option && word[0] != '-' && command && match(command->options, (char[]){"-a"}, &value))
         return MISUSE("unexpected argument '%s'; a host goes after -a", word);
     if (!option)
         return MISUSE("%s '%s'; see '%s --help'",
@@ -126,6 +127,8 @@ static int parse_one(const struct command *command, char *const **words)
         value = *(*words)++;
     if (!value)
         return MISUSE("%s needs a value: %s", option->name, option->value);
+    if (option->parse != value_text)
+        gw_fold_width(value);
     return option->parse(option, value);
 }
 

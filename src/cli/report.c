@@ -2,6 +2,7 @@
 #include "cli/report.h"
 
 #include "base/clock.h"
+#include "base/text.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -149,44 +150,11 @@ int report_finish(int status)
     return status;
 }
 
-/* The length of the harmless character at `bytes`, or 0. */
-static size_t printable_length(const unsigned char *bytes, size_t available)
-{
-    static const uint32_t least[] = {0, 0, 0xa0, 0x800, 0x10000}; /* 0xa0: past the C1 controls */
-
-    if (bytes[0] < 0x80)
-        return bytes[0] >= ' ' && bytes[0] != 0x7f;
-    size_t length = bytes[0] >= 0xf8 ? 0 : bytes[0] >= 0xf0 ? 4 : bytes[0] >= 0xe0 ? 3 : 2;
-    if (bytes[0] < 0xc0 || length == 0 || length > available)
-        return 0;
-    uint32_t code = bytes[0] & (0x7fU >> length);
-    for (size_t i = 1; i < length; i++) {
-        if ((bytes[i] & 0xc0) != 0x80)
-            return 0;
-        code = code << 6 | (bytes[i] & 0x3fU);
-    }
-    bool invalid = code < least[length] || code > 0x10ffff || (code >= 0xd800 && code <= 0xdfff);
-    bool reorders = (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
-    return invalid || reorders ? 0 : length;
-}
-
 struct escaped escape(const char *bytes, size_t length)
 {
     struct escaped escaped;
-    const unsigned char *in = (const unsigned char *)bytes;
-    size_t used = 0;
 
-    for (size_t i = 0; i < length && used + 5 <= sizeof escaped.text;) {
-        size_t printable = printable_length(in + i, length - i);
-        if (printable > 0) {
-            memcpy(escaped.text + used, in + i, printable);
-            used += printable;
-            i += printable;
-        } else {
-            used += (size_t)snprintf(escaped.text + used, 5, "\\x%02x", in[i++]);
-        }
-    }
-    escaped.text[used] = 0;
+    gw_escape_utf8(escaped.text, sizeof escaped.text, bytes, length);
     return escaped;
 }
 

@@ -3,12 +3,14 @@
 
 #include "base/quantity.h"
 #include "cli/report.h"
+#include "memory/memory.h"
 
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 /* ---- Names that the library knows ---- */
 
@@ -23,14 +25,6 @@ static const char *transport_at(int n)
 static const char *memory_at(int n)
 {
     return gw_memory_name((enum gw_memory)(GW_MEMORY_HOST + n));
-}
-
-static int find_name(namer *name_at, const char *text, size_t length)
-{
-    for (int n = 0; name_at(n); n++)
-        if (strlen(name_at(n)) == length && strncmp(name_at(n), text, length) == 0)
-            return n;
-    return -1;
 }
 
 struct name_list {
@@ -76,6 +70,11 @@ int value_text(const struct option *option, const char *text)
     return STATUS_OK;
 }
 
+int value_name(const struct option *option, const char *text)
+{
+    return value_text(option, text);
+}
+
 int value_number(const struct option *option, const char *text)
 {
     if (!read_number(text, option->least, option->most, option->to))
@@ -99,9 +98,17 @@ int value_size(const struct option *option, const char *text)
 int value_read_time(const struct option *option, const char *text, int least_ms, int most_days,
                     uint64_t *ms)
 {
+    unsigned first;
+    unsigned second;
+    char more;
+
     int result = gw_parse_time(text, ms);
+    if (result == -EINVAL && sscanf(text, "%5u:%2u%c", &first, &second, &more) == 2)
+        return MISUSE("%s: '%s' could be hours or minutes; write %uh%um or %um%us", option->name,
+                      text, first, second, first, second);
     if (result == -EINVAL)
-        return MISUSE("%s takes a time such as 500ms, 90s or 1.5h, not '%s'", option->name, text);
+        return MISUSE("%s takes a time such as 500ms, 90s, 1.5h or 01:30:00, not '%s'",
+                      option->name, text);
     if (result < 0 || *ms < (uint64_t)least_ms || *ms > (uint64_t)most_days * DAY_MS)
         return MISUSE("%s must be from %d ms to %d days, not '%s'", option->name, least_ms,
                       most_days, text);
@@ -121,9 +128,10 @@ int value_time(const struct option *option, const char *text)
 int value_device(const struct option *option, const char *text)
 {
     size_t length = strcspn(text, ":");
+    enum gw_memory kind;
     int index;
 
-    if (find_name(memory_at, text, length) < 0)
+    if (!gw_memory_named(text, length, &kind))
         return MISUSE("%s: this build has no device kind '%.*s'; choose %s", option->name,
                       (int)length, text, list_names(memory_at).text);
     if (text[length] && !read_number(text + length + 1, 0, INT_MAX, &index))
@@ -134,8 +142,11 @@ int value_device(const struct option *option, const char *text)
 
 int value_transport(const struct option *option, const char *text)
 {
-    int n = find_name(transport_at, text, strlen(text));
-    if (n < 0)
+    int n = 0;
+
+    while (transport_at(n) && strcasecmp(transport_at(n), text) != 0)
+        n++;
+    if (!transport_at(n))
         return MISUSE("%s: this build has no transport '%s'; choose %s", option->name, text,
                       list_names(transport_at).text);
     *(enum gw_transport *)option->to = (enum gw_transport)n;
@@ -145,12 +156,13 @@ int value_transport(const struct option *option, const char *text)
 void value_print_help(const char *value)
 {
     if (strcmp(value, "DEVICE") == 0)
-        printf("DEVICE is %s, with an optional :N.\n", list_names(memory_at).text);
+        printf("DEVICE is %s, with an optional :N; cpu and gpu work too.\n",
+               list_names(memory_at).text);
     else if (strcmp(value, "TRANSPORT") == 0)
         printf("TRANSPORT is %s; a named one never falls back to another.\n",
                list_names(transport_at).text);
     else if (strcmp(value, "SIZE") == 0)
         puts("SIZE is like 4096, 64k, 1.5G or 16GiB; every unit is binary.");
     else if (strcmp(value, "TIME") == 0)
-        puts("TIME is like 500ms, 90s or 1.5h.");
+        puts("TIME is like 500ms, 90s, 1.5h, 01:30:00 or 2-12:00:00.");
 }

@@ -17,9 +17,13 @@ struct option {
     int most;
 };
 
-/* Each checks the text, and stores the type in its comment at `to`. */
+/*
+ * Each checks the text, and stores the type in its comment at `to`. Only value_text gets it exactly
+ * as typed: for any other parser, full-width characters have become ASCII.
+ */
 int value_switch(const struct option *option, const char *text);    /* bool */
 int value_text(const struct option *option, const char *text);      /* const char * */
+int value_name(const struct option *option, const char *text);      /* const char * */
 int value_number(const struct option *option, const char *text);    /* int */
 int value_size(const struct option *option, const char *text);      /* uint64_t */
 int value_time(const struct option *option, const char *text);      /* int, in ms */

@@ -117,10 +117,36 @@ static int refuse_name(const char *text)
 {
     char names[128] = "";
     for (int kind = GW_MEMORY_HOST; kind < GW_MEMORY_KINDS; kind++)
-        snprintf(names + strlen(names), sizeof names - strlen(names), "%s%s",
-                 kind == GW_MEMORY_HOST ? "" : ", ", kinds[kind]->name);
-    return gw_fail(-EINVAL, "\"%s\" is not a device; this gpuwire has %s, each with an optional :N",
+        snprintf(names + strlen(names), sizeof names - strlen(names), "%s, ", kinds[kind]->name);
+    return gw_fail(-EINVAL,
+                   "\"%s\" is not a device; this gpuwire has %scpu and gpu, each with an "
+                   "optional :N",
                    GW_SHOWN(text), names);
+}
+
+static bool is_word(const char *text, size_t length, const char *word)
+{
+    return strlen(word) == length && strncasecmp(text, word, length) == 0;
+}
+
+bool gw_memory_named(const char *name, size_t length, enum gw_memory *kind)
+{
+    *kind = is_word(name, length, "cpu") ? GW_MEMORY_HOST : GW_MEMORY_AUTO;
+    for (int each = GW_MEMORY_HOST; each < GW_MEMORY_KINDS; each++)
+        if (is_word(name, length, kinds[each]->name))
+            *kind = each;
+    return *kind != GW_MEMORY_AUTO || is_word(name, length, "gpu");
+}
+
+static int find_gpu_kind(enum gw_memory *kind)
+{
+    struct gw_device first;
+
+    int status = find_default(&first);
+    if (status)
+        return status;
+    *kind = first.kind;
+    return *kind == GW_MEMORY_HOST ? gw_fail(-ENODEV, "this process sees no GPU") : 0;
 }
 
 int gw_device_find(const char *text, struct gw_device *device)
@@ -133,11 +159,6 @@ int gw_device_find(const char *text, struct gw_device *device)
     const char *name = text + strspn(text, " \t");
     size_t name_length = strcspn(name, ": \t\r\n");
     struct gw_device found = {GW_MEMORY_AUTO, 0};
-    for (int kind = GW_MEMORY_HOST; kind < GW_MEMORY_KINDS; kind++)
-        if (strlen(kinds[kind]->name) == name_length &&
-            strncasecmp(name, kinds[kind]->name, name_length) == 0)
-            found.kind = kind;
-
     const char *rest = name + name_length;
     if (rest[0] == ':' && isdigit((unsigned char)rest[1])) {
         char *end;
@@ -145,10 +166,12 @@ int gw_device_find(const char *text, struct gw_device *device)
         found.index = (int)GW_MIN(index, INT32_MAX);
         rest = end;
     }
-    if (found.kind == GW_MEMORY_AUTO || rest[strspn(rest, " \t\r\n")])
+    if (!gw_memory_named(name, name_length, &found.kind) || rest[strspn(rest, " \t\r\n")])
         return refuse_name(text);
 
-    int status = gw_device_check(found);
+    int status = found.kind == GW_MEMORY_AUTO ? find_gpu_kind(&found.kind) : 0;
+    if (status == 0)
+        status = gw_device_check(found);
     if (status == 0)
         *device = found;
     return status;

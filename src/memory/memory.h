@@ -160,6 +160,9 @@ extern const struct gw_memory_ops gw_mlu_memory;
 /* NULL for a kind that this library does not have. */
 const struct gw_memory_ops *gw_memory_ops(enum gw_memory kind);
 
+/* Reads a kind's name in any case. "cpu" is the host, and "gpu" gives GW_MEMORY_AUTO. */
+bool gw_memory_named(const char *name, size_t length, enum gw_memory *kind);
+
 /* Fails, with the cause, unless the device exists. */
 int gw_device_check(struct gw_device device);
 

@@ -71,10 +71,23 @@ static void times_read_as_typed(void **state)
         const char *text;
         uint64_t ms;
     } cases[] = {
-        {"0", 0},           {"30", 30000},      {"0.25", 250},
-        {"250ms", 250},     {"90s", 90000},     {"5m", 300000},
-        {"5 min", 300000},  {"1.5h", 5400000},  {"2 Days", 172800000},
-        {"1h30m", 5400000}, {"1m 1.5s", 61500}, {"0.9ms", 0},
+        {"0", 0},
+        {"30", 30000},
+        {"0.25", 250},
+        {"250ms", 250},
+        {"90s", 90000},
+        {"5m", 300000},
+        {"5 min", 300000},
+        {"1.5h", 5400000},
+        {"2 Days", 172800000},
+        {"1h30m", 5400000},
+        {"1m 1.5s", 61500},
+        {"0.9ms", 0},
+        {"01:30:00", 5400000},
+        {"100:0:1", 360001000},
+        {"1-00:00:00", 86400000},
+        {"2-12", 216000000},
+        {" 0-1:30 ", 5400000},
     };
     for (size_t i = 0; i < COUNT(cases); i++)
         expect(gw_parse_time, cases[i].text, 0, cases[i].ms);
@@ -84,11 +97,14 @@ static void bad_times_are_refused(void **state)
 {
     (void)state;
     static const char *const invalid[] = {
-        NULL, "", "s", "-1s", "1x", "1h30", "1 2", "30m1h", "1s1s", "1:30", "1.s", "inf",
+        NULL,   "",     "s",     "-1s",   "1x",        "1h30",     "1 2",     "30m1h",
+        "1s1s", "1:30", "1.s",   "inf",   "1:60:00",   "1:00:60",  "1:2:3:4", "1::1",
+        ":1:1", "1-",   "1-2-3", "1:2-3", "1-2:3:4:5", "1:30:00h",
     };
     for (size_t i = 0; i < COUNT(invalid); i++)
         expect(gw_parse_time, invalid[i], -EINVAL, 0);
     expect(gw_parse_time, "18446744073709552s", -ERANGE, 0);
+    expect(gw_parse_time, "99999999999999-00", -ERANGE, 0);
     expect(gw_parse_time, "1s18446744073709551615ms", -ERANGE, 0);
 }
 
@@ -123,6 +139,21 @@ static void decimals_agree_with_wide_arithmetic(void **state)
     }
 }
 
+static void clock_times_agree_with_units(void **state)
+{
+    (void)state;
+    uint64_t random = 4;
+
+    for (int round = 0; round < ROUNDS / 10; round++) {
+        unsigned s = (unsigned)(draw(&random) % 40000000);
+        char text[64];
+        snprintf(text, sizeof text, "%02u:%02u:%02u", s / 3600, s / 60 % 60, s % 60);
+        expect(gw_parse_time, text, 0, s * UINT64_C(1000));
+        snprintf(text, sizeof text, "%u-%u:%u:%u", s / 86400, s / 3600 % 24, s / 60 % 60, s % 60);
+        expect(gw_parse_time, text, 0, s * UINT64_C(1000));
+    }
+}
+
 static void formatted_sizes_read_back_within_a_percent(void **state)
 {
     (void)state;
@@ -146,7 +177,7 @@ static void formatted_sizes_read_back_within_a_percent(void **state)
 static void any_text_is_read_or_refused_cleanly(void **state)
 {
     (void)state;
-    static const char alphabet[] = "0123456789990..  kKmMgsbiBhde-\xff";
+    static const char alphabet[] = "0123456789990..  kKmMgsbiBhde-:\xff";
     uint64_t random = 3;
     int accepted = 0;
 
@@ -171,6 +202,7 @@ int main(void)
         cmocka_unit_test(times_read_as_typed),
         cmocka_unit_test(bad_times_are_refused),
         cmocka_unit_test(decimals_agree_with_wide_arithmetic),
+        cmocka_unit_test(clock_times_agree_with_units),
         cmocka_unit_test(formatted_sizes_read_back_within_a_percent),
         cmocka_unit_test(any_text_is_read_or_refused_cleanly),
     };

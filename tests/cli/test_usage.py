@@ -5,7 +5,7 @@ import os
 import re
 import unittest
 
-from fixture import GPUWIRE, SOURCE, Case
+from fixture import GPUWIRE, SOURCE, STAND_IN, Case
 
 PAGES = {
     "devices": "commands",
@@ -16,12 +16,13 @@ PAGES = {
     "check": "clusters",
     "run": "sharing",
     "hold": "sharing",
+    "release": "sharing",
     "status": "sharing",
 }
 IMPLIED = ("--json", "--help", "--version")
 BAD_SIZES = ("", "0", "-1", "1.5", "lots", "12q", "8E", "99999999999999999999")
 BAD_COUNTS = ("", "0", "-1", "1.5", "4k", " 4", "99999999999999999999")
-BAD_DEVICES = ("", "gpu", "cud", "cuda:", "cuda:x", "cuda:-1", "cuda:0:0", "cuda:4294967296")
+BAD_DEVICES = ("", "gpus", "cud", "cuda:", "cuda:x", "cuda:-1", "cuda:0:0", "cuda:4294967296")
 BAD_VALUES = {
     ("ping", "--address"): ("", ":80", "[::1", "[]", "localhost:", "localhost:x", "h" * 400),
     ("serve", "--address"): ("127.0.0.1:65536", "me@localhost"),
@@ -30,7 +31,7 @@ BAD_VALUES = {
     ("ping", "--port"): ("", "-1", "65536", "http"),
     ("ping", "--device"): BAD_DEVICES,
     ("ping", "--remote-device"): BAD_DEVICES,
-    ("ping", "--transport"): ("", "udp", "TCP"),
+    ("ping", "--transport"): ("", "udp", "TCPS"),
     ("ping", "--lanes"): (*BAD_COUNTS, "33"),
     ("ping", "--timeout"): ("", "0", "-1s", "0.1ms", "soon", "25d"),
     ("ping", "--rdma-devices"): ("",),
@@ -129,6 +130,20 @@ class Usage(Case):
                 out, err = self.gpuwire(*line.split(), status=2)
                 self.assertEqual(out, "")
                 self.assertRegex(err, f"^gpuwire: .*{re.escape(cause)}.*\n$")
+
+    def test_values_as_people_type_them(self) -> None:
+        self.assertIn("no GPU", self.error("ping", "-d", "gpu"))
+        self.env |= STAND_IN | {"FAKE_GPUS": "2"}
+        wide = "\uff43\uff55\uff44\uff41\uff1a\uff11"
+        for typed, device in {"CUDA:1": "cuda:1", "cpu": "host", "GPU": "cuda:0", "gpu:1": "cuda:1", wide: "cuda:1"}.items():
+            words = ("--transport=TCP", "--size=\uff14\u3000k", "--timeout=00:01:00")
+            result = self.result("ping", "-d", typed, *words)
+            self.expect(result, device=device, transport="tcp", bytes=4096)
+        self.assertIn("write 1h30m or 1m30s", self.error("ping", "--timeout=1:30", status=2))
+
+    def test_a_persons_own_text_is_echoed_readably(self) -> None:
+        self.assertIn("'显卡'", self.error("ping", "-d", "显卡", status=2))
+        self.assertIn("网卡\\x1b", self.error("serve", "-p0", "--interface=网卡\x1b"))
 
     def test_an_unknown_name_lists_the_known_ones(self) -> None:
         self.assertRegex(self.error("ping", "-d", "abacus", status=2), "'abacus'.*host.*cuda")

@@ -33,10 +33,20 @@ static inline bool is_printable(const char *text)
     return *text == '\0';
 }
 
+/* A cause may also echo its user's own UTF-8, but no control character. */
+static inline bool is_harmless(const char *text)
+{
+    for (const unsigned char *at = (const unsigned char *)text; *at; at++)
+        if (*at < ' ' || *at == 0x7f || (at[0] == 0xc2 && at[1] >= 0x80 && at[1] < 0xa0) ||
+            (at[0] < 0x80 && at[1] >= 0x80 && at[1] < 0xc2))
+            return false;
+    return true;
+}
+
 /* A failure must come with a cause that is safe to show. */
 static inline int checked(int status)
 {
-    must(status <= 0 && (status == 0 || (gw_error()[0] && is_printable(gw_error()))));
+    must(status <= 0 && (status == 0 || (gw_error()[0] && is_harmless(gw_error()))));
     return status;
 }
 

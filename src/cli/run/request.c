@@ -23,20 +23,19 @@ static int value_long_time(const struct option *option, const char *text)
     return STATUS_OK;
 }
 
-/* Users of GrabGPU or nvidia-smi mean GiB or MiB, and would get a full card. Said even if quiet. */
+/* Users of GrabGPU or nvidia-smi mean GiB or MiB, and would get a full card. */
 static int value_memory(const struct option *option, const char *text)
 {
     if (value_size(option, text))
         return STATUS_USAGE;
     if (asked.need.memory < GW_MIB && !text[strspn(text, "0123456789")])
-        report_message("%s %s is in bytes; write %sG or %sM if you meant more", option->name, text,
-                       text, text);
+        return MISUSE("%s %s has no unit: write %sG or %sM", option->name, text, text, text);
     return STATUS_OK;
 }
 
 const struct option option_count = {'n', "--count",     "COUNT", value_number, &asked.need.count,
                                     1,   GW_MAX_DEVICES};
-const struct option option_gpus = {0, "--gpus", "LIST", value_text, &asked.gpus, 0, 0};
+const struct option option_gpus = {0, "--gpus", "LIST", value_name, &asked.gpus, 0, 0};
 const struct option option_memory = {0, "--memory", "SIZE", value_memory, &asked.need.memory, 0, 0};
 const struct option option_wait = {0, "--wait", "TIME", value_long_time, &asked.wait_ns, 0, 0};
 const struct option option_time = {0, "--time", "TIME", value_long_time, &asked.time_ns, 1, 0};
