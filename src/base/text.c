@@ -70,7 +70,9 @@ void gw_fold_width(char *text)
     const char *end = text + strlen(text);
     char *to = text;
 
-    for (const char *from = text; from < end; to++) {
+    while (to < end && (unsigned char)*to < 0x80)
+        to++;
+    for (const char *from = to; from < end; to++) {
         uint32_t code;
         size_t bytes = decode(from, (size_t)(end - from), &code);
         if (bytes && narrow_form(code)) {
@@ -80,5 +82,6 @@ void gw_fold_width(char *text)
             *to = *from++;
         }
     }
-    *to = 0;
+    if (to < end)
+        *to = 0;
 }

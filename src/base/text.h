@@ -10,7 +10,8 @@ void gw_escape_utf8(char *to, size_t size, const char *text, size_t length);
 
 /*
  * Replaces in place what a Chinese or Japanese input method types for ASCII: full-width digits,
- * letters, punctuation and spaces. It is for values, not for file names or free text.
+ * letters, punctuation and spaces. It is for values, not for file names or free text. Text that is
+ * all ASCII is not written to.
  */
 void gw_fold_width(char *text);
 

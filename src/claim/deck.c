@@ -19,13 +19,26 @@
 
 _Static_assert(GW_MAX_DEVICES <= 64, "a set of cards is 64 bits");
 
+#define CUDA_LIST "CUDA_VISIBLE_DEVICES"
+#define CUDA_ORDER "CUDA_DEVICE_ORDER"
+
 struct answer {
     struct deck deck;
     struct gw_outcome outcome;
     bool given;
 };
 
-static int ask_child(enum gw_memory kind, struct answer *answer)
+static void show_whole_host(void)
+{
+    static const char *const lists[] = {CUDA_LIST, "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES",
+                                        "MLU_VISIBLE_DEVICES", "CN_VISIBLE_DEVICES"};
+
+    for (size_t i = 0; i < GW_COUNT(lists); i++)
+        unsetenv(lists[i]);
+    setenv(CUDA_ORDER, "PCI_BUS_ID", 1);
+}
+
+static int ask_child(enum gw_memory kind, bool whole_host, struct answer *answer)
 {
     pid_t child = fork();
     if (child < 0)
@@ -36,6 +49,8 @@ static int ask_child(enum gw_memory kind, struct answer *answer)
         int nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
         dup2(nowhere, STDOUT_FILENO);
         dup2(nowhere, STDERR_FILENO);
+        if (whole_host)
+            show_whole_host();
         gw_outcome_keep(&answer->outcome,
                         gw_cards_list(kind, answer->deck.cards, &answer->deck.count));
         answer->given = true;
@@ -49,17 +64,27 @@ static int ask_child(enum gw_memory kind, struct answer *answer)
     return gw_outcome_raise(&answer->outcome);
 }
 
-int deck_open(enum gw_memory kind, struct deck *deck)
+static int list_cards(enum gw_memory kind, bool whole_host, struct deck *deck)
 {
     struct answer *answer =
         mmap(NULL, sizeof *answer, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (answer == MAP_FAILED)
         return gw_fail_memory();
-    int status = ask_child(kind, answer);
+    int status = ask_child(kind, whole_host, answer);
     if (status == 0)
         *deck = answer->deck;
     munmap(answer, sizeof *answer);
     return status;
+}
+
+int deck_open(enum gw_memory kind, struct deck *deck)
+{
+    return list_cards(kind, false, deck);
+}
+
+int deck_open_host(enum gw_memory kind, struct deck *deck)
+{
+    return list_cards(kind, true, deck);
 }
 
 /* With GW_MEMORY_AUTO, the first vendor that has cards. A broken driver is not passed over. */
@@ -77,6 +102,54 @@ static int open_vendor(enum gw_memory named, struct deck *deck)
                  causes[0] ? "; " : "", gw_memory_name(kind), gw_error());
     }
     return gw_fail(-ENODEV, "there is no GPU here (%s)", causes);
+}
+
+/* ---- The job's visible-devices list ---- */
+
+static bool has_only_whole_gpus(const struct deck *deck)
+{
+    for (int i = 0; i < deck->count; i++)
+        if (strncmp(deck->cards[i].id, "GPU-", strlen("GPU-")) != 0)
+            return false;
+    return true;
+}
+
+/* Whether each card of the deck has the same number in NVML as in `host`, which is CUDA's list. */
+static bool numbers_agree(const struct deck *deck, const struct deck *host)
+{
+    for (int i = 0; i < deck->count; i++) {
+        int number = deck->cards[i].monitor_index;
+        if (number < 0 || number >= host->count ||
+            strcmp(host->cards[number].id, deck->cards[i].id) != 0)
+            return false;
+    }
+    return has_only_whole_gpus(host);
+}
+
+/*
+ * Launchers parse CUDA_VISIBLE_DEVICES as numbers, and hand those to NVML too. The two libraries do
+ * not promise the same numbers, so the UUIDs are replaced only where they are seen to agree.
+ */
+static void select_by_number(struct deck *deck, const struct deck *visible)
+{
+    struct deck host;
+
+    if (!has_only_whole_gpus(visible))
+        return;
+    if (getenv(CUDA_LIST) || !numbers_agree(visible, visible)) {
+        if (deck_open_host(GW_MEMORY_CUDA, &host) || !numbers_agree(deck, &host))
+            return;
+        deck->in_pci_order = true;
+    }
+    for (int i = 0; i < deck->count; i++)
+        snprintf(deck->cards[i].selector, GW_CARD_ID_SIZE, "%d", deck->cards[i].monitor_index);
+}
+
+int deck_show_only(const struct deck *deck, uint64_t cards)
+{
+    if (deck->in_pci_order && setenv(CUDA_ORDER, "PCI_BUS_ID", 1))
+        return gw_fail_system("cannot set " CUDA_ORDER);
+    return gw_cards_show_only(deck->cards, cards);
 }
 
 /* ---- Lists ---- */
@@ -172,6 +245,7 @@ int deck_choose(const char *list, struct deck *deck)
     if (status)
         return status;
     deck->count = 0;
+    deck->in_pci_order = false;
     for (list = list ? list : "all"; gw_next_selector(&list, text);) {
         const char *item = text;
         uint64_t cards;
@@ -187,7 +261,10 @@ int deck_choose(const char *list, struct deck *deck)
             if (cards & card_bit(i))
                 deck->cards[deck->count++] = all.cards[i];
     }
-    return chosen ? 0 : gw_fail(-EINVAL, "the list of GPUs is empty");
+    if (!chosen)
+        return gw_fail(-EINVAL, "the list of GPUs is empty");
+    select_by_number(deck, &all);
+    return 0;
 }
 
 struct deck_text deck_names(const struct deck *deck, uint64_t cards)
@@ -202,6 +279,16 @@ struct deck_text deck_names(const struct deck *deck, uint64_t cards)
                                    : sprintf(at, ",%d", device.index);
     }
     return names;
+}
+
+json_t *deck_ids(const struct deck *deck, uint64_t cards)
+{
+    json_t *ids = json_array();
+
+    for (int i = 0; i < deck->count; i++)
+        if (cards & card_bit(i))
+            json_array_append_new(ids, json_string(deck->cards[i].id));
+    return ids;
 }
 
 /* What drivers use themselves grows with the card, and stays below the size of one context. */

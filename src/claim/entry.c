@@ -123,6 +123,43 @@ int entry_assign(struct entry *entry, pid_t pid)
     return write_record(entry);
 }
 
+int entry_update(struct entry *entry, json_t *fields)
+{
+    int failed = json_object_update(entry->record, fields);
+
+    json_decref(fields);
+    return failed ? gw_fail_memory() : write_record(entry);
+}
+
+json_t *entry_read(int fd)
+{
+    char text[ENTRY_MAX_BYTES];
+
+    ssize_t length = pread(fd, text, sizeof text, 0);
+    json_t *record =
+        length > 0 ? json_loadb(text, (size_t)length, JSON_DISABLE_EOF_CHECK, NULL) : NULL;
+    if (json_integer_value(json_object_get(record, "format")) == ENTRY_FORMAT)
+        return record;
+    json_decref(record);
+    return NULL;
+}
+
+void entry_follow(struct entry *entry, int first_fd)
+{
+    json_t *record = entry_read(first_fd);
+    struct stat first;
+
+    if (!record || json_equal(record, entry->record)) {
+        json_decref(record);
+        return;
+    }
+    json_decref(entry->record);
+    entry->record = record;
+    if (fstat(first_fd, &first) == 0 &&
+        (first.st_dev != entry->device || first.st_ino != entry->inode))
+        write_record(entry);
+}
+
 int entry_renew(struct folder *folder, struct entry *entry)
 {
     char path[PATH_MAX + sizeof entry->name.text + 1];

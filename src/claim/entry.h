@@ -15,7 +15,12 @@
 #define ENTRY_MAX_BYTES 16384
 
 /* Each locks the byte of its number. These locks survive exec, and no child inherits them. */
-enum entry_holder { HOLDER_CLAIMANT, HOLDER_KEEPER, HOLDER_JOB };
+enum entry_holder {
+    HOLDER_CLAIMANT,
+    HOLDER_KEEPER, /* of a claim that ends with the process that it names */
+    HOLDER_JOB,
+    HOLDER_JOB_KEEPER, /* it becomes the claimant if the job's descendants need the claim */
+};
 
 struct entry {
     struct entry_name name;
@@ -35,6 +40,16 @@ int entry_lock(struct entry *entry, enum entry_holder holder);
 
 /* Names the process whose life is the entry's, for when no lock is left to say so. */
 int entry_assign(struct entry *entry, pid_t pid);
+
+/* Consumes the fields, and rewrites the record with them in place. */
+int entry_update(struct entry *entry, json_t *fields);
+
+/* The record in a file, or NULL if it is not of a known format or is being rewritten. */
+json_t *entry_read(int fd);
+
+/* Adopts the record in the entry's first file, which the claimant updates even once it is deleted.
+ */
+void entry_follow(struct entry *entry, int first_fd);
 
 /* Shows that the holder is awake. Gives 1 if it had to put the entry, or the folder, back. */
 int entry_renew(struct folder *folder, struct entry *entry);

@@ -13,6 +13,7 @@ struct need {
 };
 
 struct fit {
+    uint64_t read;
     uint64_t ready;
     uint64_t unreadable;
     uint64_t used[GW_MAX_DEVICES]; /* 0 for an empty card */
@@ -22,13 +23,14 @@ struct fit {
 /* Drops the cards that are too small. Fails, with the cause, if the need can never be met. */
 int fit_narrow(struct deck *deck, const struct need *need);
 
-/* Reads those cards now. */
-void fit_read(struct deck *deck, uint64_t cards, const struct need *need, struct fit *fit);
+/* Reads those cards now, as they will be once each is rid of a hold of its `held_bytes`, if any. */
+void fit_read(struct deck *deck, uint64_t cards, const struct need *need,
+              const uint64_t held_bytes[GW_MAX_DEVICES], struct fit *fit);
 
 /* Fails, with the driver's cause, if too few cards are left that can be read. */
 int fit_check_readable(const struct deck *deck, const struct need *need, const struct fit *fit);
 
-/* The least used of the ready cards, and then the first; 0 if they are too few. */
-uint64_t fit_pick(const struct fit *fit, int count);
+/* Of the ready cards the `preferred`, then the least used, then the first; 0 if too few. */
+uint64_t fit_pick(const struct fit *fit, uint64_t preferred, int count);
 
 #endif

@@ -19,6 +19,7 @@
 #define START_PERIOD (5 * GW_MS)
 /* For starting and letting go. After that the keeper ends a hold that is stopped or stuck. */
 #define OVERTIME (60 * GW_SECOND)
+#define KILL_DELAY (5 * GW_SECOND)
 
 /* Shared by all the processes. Each writes only its own card's part. */
 struct board {
@@ -28,21 +29,27 @@ struct board {
         struct gw_outcome outcome;
         struct duty duty;
         bool finished;
+        atomic_bool yield; /* set by the leader */
     } parts[GW_MAX_DEVICES];
 };
 
+/* The first process leads: it keeps the time and the claim. It has a card only if that is all. */
 struct worker {
-    const struct claimant *claimant;
+    struct claimant *claimant;
     const struct hold *hold;
     struct board *board;
-    int card;
-    bool leads; /* the first process, which keeps the time */
+    int card; /* or -1 */
+    bool leads;
     pid_t children[GW_MAX_DEVICES];
+    uint64_t kept; /* the cards that have not been yielded */
+    int64_t yielded_at[GW_MAX_DEVICES];
+    int64_t next_look;
     int64_t started;
     int64_t deadline;
+    struct gw_outcome outcome;
 };
 
-/* None ends before the hold is over, unless it crashes or is killed. */
+/* None ends before it is told to, unless it crashes or is killed. */
 static bool has_lost_child(const struct worker *worker)
 {
     siginfo_t child = {0};
@@ -53,23 +60,68 @@ static bool has_lost_child(const struct worker *worker)
     return child.si_pid;
 }
 
+static void update_claim(struct worker *leader, json_t *fields)
+{
+    gw_outcome_keep(&leader->outcome, entry_update(&leader->claimant->claim, fields));
+    if (leader->outcome.status)
+        leader->board->stop = true;
+}
+
+/* A card leaves the claim only once its process has ended, which frees its memory and context. */
+static void yield_cards(struct worker *leader)
+{
+    struct claimant *claimant = leader->claimant;
+    uint64_t cards = survey_takeovers(claimant) & leader->kept;
+
+    leader->next_look = gw_now() + LOOK_PERIOD;
+    if (!cards)
+        return;
+    leader->hold->yielding(claimant, cards);
+    leader->kept &= ~cards;
+    if (!leader->kept) {
+        leader->board->stop = true;
+        return;
+    }
+    for (int i = 0; i < claimant->deck.count; i++)
+        if (cards & card_bit(i))
+            leader->board->parts[i].yield = true;
+    for (int i = 0; i < claimant->deck.count; i++) {
+        if (cards & card_bit(i)) {
+            process_collect(leader->children[i]);
+            leader->children[i] = 0;
+            leader->yielded_at[i] = gw_now();
+        }
+    }
+    update_claim(leader, json_pack("{so si}", "cards", deck_ids(&claimant->deck, leader->kept),
+                                   "count", card_count(leader->kept)));
+}
+
+static bool is_yielded(const struct worker *worker)
+{
+    return worker->card >= 0 && worker->board->parts[worker->card].yield;
+}
+
 static bool should_stop(struct worker *worker)
 {
     if (signals_caught() || gw_now() >= worker->deadline || has_lost_child(worker))
         worker->board->stop = true;
-    return worker->board->stop;
+    if (worker->started && !worker->board->stop && gw_now() >= worker->next_look)
+        yield_cards(worker);
+    return worker->board->stop || is_yielded(worker);
 }
 
-static void start_clock(struct worker *worker)
+static void start_clock(struct worker *leader)
 {
-    while (worker->board->allocated < card_count(worker->claimant->cards)) {
-        if (should_stop(worker))
+    while (leader->board->allocated < card_count(leader->kept)) {
+        if (should_stop(leader))
             return;
         signals_nap(START_PERIOD);
     }
-    worker->hold->holding(worker->claimant, worker->hold);
-    worker->started = gw_now();
-    worker->deadline = worker->started + worker->hold->time_ns;
+    /* Only now can a job tell how much of each card's memory is this hold's. */
+    update_claim(leader, json_pack("{sb}", "hold", true));
+    leader->hold->holding(leader->claimant, leader->hold);
+    leader->started = gw_now();
+    leader->deadline = leader->started + leader->hold->time_ns;
 }
 
 static int stay(struct worker *worker, struct gw_load *load)
@@ -93,14 +145,13 @@ static int stay(struct worker *worker, struct gw_load *load)
 
 static int occupy(struct worker *worker)
 {
-    const struct gw_card *cards = worker->claimant->deck.cards;
-    const struct gw_device_info *claimed = &cards[worker->card].info;
+    const struct gw_device_info *claimed = &worker->claimant->deck.cards[worker->card].info;
     struct gw_device device = {claimed->device.kind, 0};
     struct gw_device_info info = {.size = sizeof info};
     struct gw_load *load = NULL;
     void *memory = NULL;
 
-    int status = gw_cards_show_only(cards, card_bit(worker->card));
+    int status = deck_show_only(&worker->claimant->deck, card_bit(worker->card));
     if (status == 0)
         status = gw_device_info(device, &info);
     if (status == 0 && strcasecmp(info.pci_address, claimed->pci_address) != 0)
@@ -127,7 +178,15 @@ static void work(struct worker *worker)
 
     gw_outcome_keep(&part->outcome, occupy(worker));
     part->finished = true;
-    worker->board->stop = true;
+    if (!is_yielded(worker))
+        worker->board->stop = true;
+}
+
+static void lead(struct worker *leader)
+{
+    start_clock(leader);
+    while (!should_stop(leader))
+        signals_nap(GW_MIN(leader->deadline - gw_now(), LOOK_PERIOD));
 }
 
 static int start_worker(struct worker worker, int card, pid_t *child)
@@ -157,12 +216,15 @@ static int first_failure(const struct claimant *claimant, const struct board *bo
 
 int hold_cards(struct claimant *claimant, const struct hold *hold, struct hold_result *result)
 {
-    struct worker worker = {claimant, hold, .card = __builtin_ctzll(claimant->cards),
-                            .deadline = GW_NEVER};
+    bool alone = card_count(claimant->cards) == 1;
+    struct worker worker = {claimant, hold, .card = alone ? __builtin_ctzll(claimant->cards) : -1,
+                            .kept = claimant->cards, .deadline = GW_NEVER};
+    struct keeper_task task = {
+        .pid = getpid(), .limit_ns = hold->time_ns + OVERTIME, .grace_ns = KILL_DELAY};
 
     *result = (struct hold_result){.held_ns = 0};
     signal(SIGCHLD, SIG_DFL);
-    int status = keeper_start(claimant, getpid(), hold->time_ns + OVERTIME);
+    int status = keeper_start(claimant, &task);
     if (status)
         return status;
     struct board *board =
@@ -171,21 +233,27 @@ int hold_cards(struct claimant *claimant, const struct hold *hold, struct hold_r
         return gw_fail_memory();
     worker.board = board;
 
-    for (int i = worker.card + 1; i < claimant->deck.count && status == 0; i++)
+    for (int i = 0; !alone && i < claimant->deck.count && status == 0; i++)
         if (claimant->cards & card_bit(i))
             status = start_worker(worker, i, &worker.children[i]);
     worker.leads = true;
-    if (status == 0)
+    if (status == 0 && alone)
         work(&worker);
+    else if (status == 0)
+        lead(&worker);
     board->stop = true;
     result->held_ns = worker.started ? GW_MIN(gw_now(), worker.deadline) - worker.started : 0;
     for (int i = 0; i < claimant->deck.count; i++) {
         if (worker.children[i] > 0)
             process_collect(worker.children[i]);
+        result->card_held_ns[i] =
+            worker.yielded_at[i] ? worker.yielded_at[i] - worker.started : result->held_ns;
         result->duties[i] = board->parts[i].duty;
     }
     if (status == 0)
         status = first_failure(claimant, board);
+    if (status == 0)
+        status = gw_outcome_raise(&worker.outcome);
     munmap(board, sizeof *board);
     return status;
 }

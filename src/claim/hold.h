@@ -13,14 +13,18 @@ struct hold {
     double load; /* 0 for none */
     /* Called once the memory is allocated on every card, which is when the time starts. */
     void (*holding)(const struct claimant *claimant, const struct hold *hold);
+    /* Called for cards that a job of the same user takes over, or that the user releases. */
+    void (*yielding)(const struct claimant *claimant, uint64_t cards);
 };
 
 struct hold_result {
     int64_t held_ns;
-    struct duty duties[GW_MAX_DEVICES]; /* by place in the deck */
+    /* By place in the deck. */
+    int64_t card_held_ns[GW_MAX_DEVICES];
+    struct duty duties[GW_MAX_DEVICES];
 };
 
-/* Returns at the end, on a signal, or as soon as any card fails. The result is always filled. */
+/* Returns at the end, on a signal, once no card is left, or if one fails. It fills the result. */
 int hold_cards(struct claimant *claimant, const struct hold *hold, struct hold_result *result);
 
 #endif

@@ -5,14 +5,12 @@
 #include "claim/keeper.h"
 #include "claim/process.h"
 #include "claim/supervisor.h"
+#include "claim/tag.h"
 
 #include <fcntl.h>
-#include <limits.h>
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 /* ---- Descriptors: drivers open some that would survive exec ---- */
@@ -44,100 +42,12 @@ static void withhold_unless_inherited(int fd, void *context)
         fcntl(fd, F_SETFD, FD_CLOEXEC);
 }
 
-/* ---- Finding the command ---- */
-
-static int refuse(const char *command, int error)
+int job_prepare(char *const *words)
 {
-    return gw_fail(error == ENOENT || error == ENOTDIR ? -JOB_NOT_FOUND : -JOB_CANNOT_RUN,
-                   "cannot run '%s': %s", command,
-                   error == ENOENT && !strchr(command, '/') ? "command not found"
-                                                            : strerror(error));
-}
-
-/* 0 or an errno. */
-static int try_file(const char *path)
-{
-    struct stat info;
-
-    if (stat(path, &info) || eaccess(path, X_OK))
-        return errno;
-    return S_ISREG(info.st_mode) ? 0 : S_ISDIR(info.st_mode) ? EISDIR : EACCES;
-}
-
-/* As execvp searches. */
-static int find(const char *command, char path[PATH_MAX])
-{
-    const char *folders = getenv("PATH");
-    int error = ENOENT;
-
-    if (strchr(command, '/'))
-        return snprintf(path, PATH_MAX, "%s", command) < PATH_MAX ? try_file(path) : ENAMETOOLONG;
-    for (const char *at = folders ? folders : "/bin:/usr/bin"; *command; at++) {
-        int length = (int)strcspn(at, ":");
-        snprintf(path, PATH_MAX, "%.*s%s%s", length, at, length ? "/" : "", command);
-        int tried = try_file(path);
-        if (tried == 0)
-            return 0;
-        if (tried == EACCES && access(path, F_OK) == 0)
-            error = EACCES;
-        at += length;
-        if (!*at)
-            break;
-    }
-    return error;
-}
-
-static char *trim(char *text)
-{
-    text += strspn(text, " \t");
-    for (size_t end = strlen(text); end > 0 && strchr(" \t\n", text[end - 1]); end--)
-        text[end - 1] = 0;
-    return text;
-}
-
-/* A script with a bad first line should not fail only after hours in the queue. */
-static int check_interpreter(const char *command, const char *path)
-{
-    char line[256] = "";
-
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return 0;
-    bool is_script = fgets(line, sizeof line, file) && strncmp(line, "#!", 2) == 0;
-    fclose(file);
-    if (!is_script)
-        return 0;
-    char *argument = trim(line + 2);
-    const char *name = strsep(&argument, " \t");
-    int error = *name ? try_file(name) : 0;
-    /* The kernel gives env all the rest as one word. */
-    if (error == 0 && argument && strcmp(basename(name), "env") == 0) {
-        char found[PATH_MAX];
-        name = trim(argument);
-        error = *name == '-' || strchr(name, '=') ? 0 : find(name, found);
-    }
-    if (error == 0)
-        return 0;
-    int status = refuse(name, error);
-    return gw_fail(status, "%s (it is the interpreter of '%s'%s)", gw_error(), command,
-                   strchr(name, '\r') ? ", whose lines end in carriage returns: try dos2unix" : "");
-}
-
-int job_prepare(const char *command)
-{
-    char path[PATH_MAX];
     bool kept = true;
 
     inherited.complete = process_each_descriptor(note_inherited, &kept) && kept;
-    int error = find(command, path);
-    if (error == 0)
-        return check_interpreter(command, path);
-    int status = refuse(command, error);
-    if (error == ENOENT && strpbrk(command, " ="))
-        return gw_fail(status,
-                       "%s (no shell reads the command: use sh -c '...', or env NAME=VALUE)",
-                       gw_error());
-    return status;
+    return command_check(words);
 }
 
 /* ---- Starting it ---- */
@@ -147,8 +57,9 @@ static int become_job(struct claimant *claimant, char *const *words)
     struct sigaction on_child;
     size_t at = 0;
 
-    if (gw_cards_show_only(claimant->deck.cards, claimant->cards))
+    if (deck_show_only(&claimant->deck, claimant->cards))
         return -JOB_FAILED;
+    tag_set(claimant->tag);
     if (inherited.complete)
         process_each_descriptor(withhold_unless_inherited, &at);
     fcntl(claimant->claim.fd, F_SETFD, 0);
@@ -156,12 +67,11 @@ static int become_job(struct claimant *claimant, char *const *words)
     sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_IGN}, &on_child);
     sigaction(SIGCHLD, &on_child, NULL);
     execvp(words[0], words);
-    return refuse(words[0], errno);
+    return command_refuse(words[0], errno);
 }
 
 /* The child starts the job only once a keeper watches it, so the claim has no gap. */
-static int run_child(struct claimant *claimant, char *const *words, struct pids strangers,
-                     int64_t limit_ns)
+static int run_child(struct claimant *claimant, const struct job *job, struct pids strangers)
 {
     sigset_t all;
     sigset_t mask;
@@ -172,32 +82,33 @@ static int run_child(struct claimant *claimant, char *const *words, struct pids 
         return gw_fail(-JOB_FAILED, "cannot make a pipe: %s", strerror(errno));
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, &mask);
-    pid_t job = fork();
-    if (job < 0)
+    pid_t child = fork();
+    if (child < 0)
         return gw_fail(-JOB_FAILED, "cannot start a process: %s", strerror(errno));
-    if (job == 0) {
+    if (child == 0) {
         close(go[1]);
         if (read(go[0], &byte, 1) != 1)
             _exit(JOB_FAILED);
         pthread_sigmask(SIG_SETMASK, &mask, NULL);
-        return entry_lock(&claimant->claim, HOLDER_JOB) ? -JOB_FAILED : become_job(claimant, words);
+        return entry_lock(&claimant->claim, HOLDER_JOB) ? -JOB_FAILED
+                                                        : become_job(claimant, job->words);
     }
     close(go[0]);
-    /* The keeper's limit is for when this process has been killed or stopped. */
-    if (entry_assign(&claimant->claim, job) ||
-        keeper_start(claimant, job, limit_ns + KILL_DELAY + GW_SECOND))
+    struct keeper_task task = {child, job->limit_ns, job->grace_ns, getpid(), job->watcher};
+    if (entry_assign(&claimant->claim, child) || keeper_start(claimant, &task))
         return -JOB_FAILED;
     entry_close(&claimant->claim);
-    return supervise(job, strangers, go[1], limit_ns);
+    return supervise(child, strangers, go[1], job->limit_ns, job->grace_ns);
 }
 
-int job_run(struct claimant *claimant, char *const *words, int64_t limit_ns)
+int job_run(struct claimant *claimant, const struct job *job)
 {
-    if (limit_ns == GW_NEVER)
-        return keeper_start(claimant, getpid(), GW_NEVER) ? -JOB_FAILED
-                                                          : become_job(claimant, words);
+    if (job->limit_ns == GW_NEVER) {
+        struct keeper_task task = {.pid = getpid(), .limit_ns = GW_NEVER, .watcher = job->watcher};
+        return keeper_start(claimant, &task) ? -JOB_FAILED : become_job(claimant, job->words);
+    }
     struct pids strangers = process_descendants(getpid(), NULL);
-    int status = run_child(claimant, words, strangers, limit_ns);
+    int status = run_child(claimant, job, strangers);
     free(strangers.at);
     return status;
 }

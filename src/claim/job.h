@@ -6,15 +6,20 @@
 #ifndef GW_CLAIM_JOB_H
 #define GW_CLAIM_JOB_H
 
+#include "claim/command.h"
 #include "claim/survey.h"
 
-/* As timeout(1) has them. Functions give these negated, with a cause, unlike the job's own. */
-enum { JOB_TIMED_OUT = 124, JOB_FAILED = 125, JOB_CANNOT_RUN = 126, JOB_NOT_FOUND = 127 };
+struct job {
+    char *const *words;
+    int64_t limit_ns;     /* or GW_NEVER */
+    int64_t grace_ns;     /* from SIGTERM to SIGKILL, at the limit */
+    char *const *watcher; /* as the keeper takes it */
+};
 
-/* Call it before any driver is loaded. Fails if the shell could not run the command. */
-int job_prepare(const char *command);
+/* Call it before any driver is loaded. Fails as command_check does. */
+int job_prepare(char *const *words);
 
 /* Gives the job's exit status, or dies of the signal that killed it. */
-int job_run(struct claimant *claimant, char *const *words, int64_t limit_ns);
+int job_run(struct claimant *claimant, const struct job *job);
 
 #endif

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
  * A process that holds a claim's lock until another has ended, whatever that does with its
- * descriptors. It is nobody's child, and has no terminal, session or open file in common with it.
+ * descriptors, and then for as long as that one's descendants need the claim. It is nobody's child,
+ * has a session of its own, and never calls a driver, which could hang.
  */
 #ifndef GW_CLAIM_KEEPER_H
 #define GW_CLAIM_KEEPER_H
@@ -9,10 +10,18 @@
 #include "base/clock.h"
 #include "claim/survey.h"
 
-/* From SIGTERM to SIGKILL, for a process that has outstayed its time. */
-#define KILL_DELAY (5 * GW_SECOND)
+struct keeper_task {
+    pid_t pid;
+    int64_t limit_ns; /* from now, or GW_NEVER: then it and its descendants get SIGTERM */
+    int64_t grace_ns; /* from that to SIGKILL */
+    pid_t supervisor; /* if not 0, it sends the SIGTERM, unless it has been killed or stopped */
+    /*
+     * A job's watcher: the arguments with which the keeper runs this program again. It gets the
+     * job's stderr, and as stdin a socket that takes each card_use and ends when the job does.
+     */
+    char *const *watcher;
+};
 
-/* Past `limit_ns` from now, which may be GW_NEVER, it ends that process and its descendants. */
-int keeper_start(struct claimant *claimant, pid_t pid, int64_t limit_ns);
+int keeper_start(struct claimant *claimant, const struct keeper_task *task);
 
 #endif

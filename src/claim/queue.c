@@ -3,7 +3,10 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
+#include "claim/backfill.h"
 #include "claim/signals.h"
+#include "claim/tag.h"
+#include "claim/takeover.h"
 
 #define LOOK_PERIOD (50 * GW_MS)
 #define RENEW_PERIOD GW_SECOND
@@ -24,30 +27,31 @@ struct waiter {
     struct need need;
     struct claimant *claimant;
     struct survey survey;
+    struct claims claims;
     struct fit fit;
-    uint64_t open; /* neither claimed nor reserved at the last look */
+    struct backfill backfill;
+    const char *command;
+    uint64_t open; /* at the last look: neither claimed nor reserved, or else held for this one */
+    uint64_t busy; /* those of them that were not ready, as its record has it */
     int64_t deadline;
     int64_t eager_until;
     int64_t next_read;
     int64_t next_renewal;
     int64_t next_recount;
+    int64_t next_survey; /* of claims, while earlier waiters block this one */
     int64_t recovered;
     int64_t unreadable_since; /* or GW_NEVER */
 };
 
 static json_t *make_record(const struct waiter *waiter, uint64_t cards)
 {
-    const struct deck *deck = &waiter->claimant->deck;
+    const struct claimant *claimant = waiter->claimant;
     int64_t time_ns = waiter->request->time_ns;
-    json_t *ids = json_array();
 
-    for (int i = 0; i < deck->count; i++)
-        if (cards & card_bit(i))
-            json_array_append_new(ids, json_string(deck->cards[i].id));
-    return json_pack("{so si sI sI ss}", "cards", ids, "count", waiter->need.count, "memory",
-                     (json_int_t)waiter->need.memory, "limit_ms",
+    return json_pack("{so si sI sI ss sI}", "cards", deck_ids(&claimant->deck, cards), "count",
+                     waiter->need.count, "memory", (json_int_t)waiter->need.memory, "limit_ms",
                      (json_int_t)(time_ns == GW_NEVER ? 0 : time_ns / GW_MS), "command",
-                     waiter->request->command);
+                     waiter->command, "tag", (json_int_t)claimant->tag);
 }
 
 static int renew(struct waiter *waiter)
@@ -68,13 +72,13 @@ static int renew(struct waiter *waiter)
 static int take(struct waiter *waiter, uint64_t cards)
 {
     struct claimant *claimant = waiter->claimant;
-    uint64_t claimed = 0;
+    struct claims claims;
 
     int status = entry_publish(&claimant->folder, ENTRY_CLAIM, wall_clock_ns(),
                                make_record(waiter, cards), &claimant->claim);
     if (status == 0)
-        status = survey_claims(claimant, true, &claimed);
-    if (status == 0 && (claimed & cards))
+        status = survey_claims(claimant, true, &claims);
+    if (status == 0 && (claims.claimed & cards))
         status = -EAGAIN;
     if (status)
         entry_remove(&claimant->folder, &claimant->claim);
@@ -88,7 +92,7 @@ static int read_cards(struct waiter *waiter)
     struct deck *deck = &waiter->claimant->deck;
     int64_t before = gw_cpu_time();
 
-    fit_read(deck, waiter->open, &waiter->need, &waiter->fit);
+    fit_read(deck, waiter->open, &waiter->need, waiter->claims.held_bytes, &waiter->fit);
     int64_t now = gw_now();
     waiter->next_read = now + GW_MIN((gw_cpu_time() - before) * READ_SHARE, LONGEST_READ_PERIOD);
 
@@ -111,46 +115,92 @@ static int keep_up(struct waiter *waiter)
     return now < waiter->next_renewal ? 0 : renew(waiter);
 }
 
+static uint64_t held_for(const struct waiter *waiter)
+{
+    return waiter->claims.held & ~waiter->claims.claimed;
+}
+
+/* Behind other waiters, claims matter only for a hold to take over, so they are read seldom. */
+static int survey_rivals(struct waiter *waiter, bool last)
+{
+    const struct request *request = waiter->request;
+    struct claimant *claimant = waiter->claimant;
+    bool due = last || gw_now() >= waiter->next_survey;
+    int status = 0;
+
+    if (due) {
+        status = survey_claims(claimant, false, &waiter->claims);
+        waiter->next_survey = gw_now() + RENEW_PERIOD;
+    }
+    if (status == 0)
+        status =
+            survey_queue(claimant, waiter->need.count, GW_MAX(request->time_ns, request->grace_ns),
+                         held_for(waiter), &waiter->survey);
+    if (status == 0 && !due &&
+        (waiter->survey.reserved != deck_all(&claimant->deck) || held_for(waiter)))
+        status = survey_claims(claimant, false, &waiter->claims);
+    return status;
+}
+
+static uint64_t unready(const struct waiter *waiter)
+{
+    return waiter->open & waiter->fit.read & ~waiter->fit.ready;
+}
+
+static int offer_backfill(struct waiter *waiter)
+{
+    struct claimant *claimant = waiter->claimant;
+    struct backfill *backfill = &waiter->backfill;
+    int64_t before = backfill->limit_ms;
+    uint64_t busy = unready(waiter);
+    uint64_t out_of_reach =
+        busy | waiter->claims.by_holds | (waiter->survey.stalled & ~waiter->open);
+
+    backfill_update(backfill,
+                    card_count(deck_all(&claimant->deck) & ~out_of_reach) < waiter->need.count,
+                    waiter->claims.by_later);
+    if (backfill->limit_ms == before && (!before || busy == waiter->busy))
+        return 0;
+    waiter->busy = busy;
+    return entry_update(&claimant->wait,
+                        json_pack("{sI so}", "backfill_ms", (json_int_t)backfill->limit_ms, "busy",
+                                  deck_ids(&claimant->deck, busy)));
+}
+
 /* Sets `cards` to those to take, if the time has come. */
 static int look(struct waiter *waiter, uint64_t *cards)
 {
-    struct claimant *claimant = waiter->claimant;
-    struct survey *survey = &waiter->survey;
-    int count = waiter->need.count;
+    bool last = gw_now() >= waiter->deadline;
+    uint64_t picked = 0;
 
     int status = keep_up(waiter);
     if (status == 0)
-        status = survey_queue(claimant, count, survey);
-    int64_t now = gw_now();
-    bool last = now >= waiter->deadline;
-    uint64_t open = deck_all(&claimant->deck) & ~survey->reserved;
-    if (status == 0 && (card_count(open) >= count || last))
-        status = survey_claims(claimant, false, &survey->claimed);
+        status = survey_rivals(waiter, last);
     if (status)
         return status;
 
-    open &= ~survey->claimed;
+    int64_t now = gw_now();
+    uint64_t taken = waiter->survey.reserved | waiter->claims.claimed;
+    uint64_t open = (deck_all(&waiter->claimant->deck) & ~taken) | held_for(waiter);
     if (open & ~waiter->open)
         waiter->eager_until = now + EAGER_TIME;
     waiter->open = open;
-    if (card_count(open) < count ||
-        !(last || now < waiter->eager_until || now >= waiter->next_read))
-        return 0;
-    status = read_cards(waiter);
-    uint64_t picked = fit_pick(&waiter->fit, count);
-    if (status == 0 && picked)
-        status = renew(waiter);
+    /* Even if they are too few, since those that are busy tell whether this waiter is stalled. */
+    if (open && (last || now < waiter->eager_until || now >= waiter->next_read)) {
+        status = read_cards(waiter);
+        picked = fit_pick(&waiter->fit, held_for(waiter), waiter->need.count);
+    }
+    if (status == 0)
+        status = picked ? renew(waiter) : offer_backfill(waiter);
     *cards = gw_now() < waiter->recovered ? 0 : picked;
     return status;
 }
 
 static void tell(const struct waiter *waiter)
 {
-    bool read = card_count(waiter->open) >= waiter->need.count;
-    uint64_t unready = read ? waiter->open & ~waiter->fit.ready : 0;
-    struct standing standing = {waiter->survey.place, waiter->survey.claimed,
-                                unready & ~waiter->fit.unreadable,
-                                unready & waiter->fit.unreadable};
+    struct standing standing = {
+        waiter->survey.place, waiter->claims.claimed, unready(waiter) & ~waiter->fit.unreadable,
+        unready(waiter) & waiter->fit.unreadable, waiter->survey.backfill_ms};
 
     waiter->request->waiting(waiter->claimant, &waiter->need, &standing);
 }
@@ -158,7 +208,7 @@ static void tell(const struct waiter *waiter)
 static bool is_behind_newcomer(const struct waiter *waiter)
 {
     const struct survey *survey = &waiter->survey;
-    int unclaimed = card_count(deck_all(&waiter->claimant->deck) & ~survey->claimed);
+    int unclaimed = card_count(deck_all(&waiter->claimant->deck) & ~waiter->claims.claimed);
 
     return unclaimed >= waiter->need.count &&
            survey->youngest_ns > wall_clock_ns() - NEWCOMER_TIME &&
@@ -212,12 +262,16 @@ int queue_claim(const struct request *request, struct claimant *claimant)
         .request = request,
         .need = request->need,
         .claimant = claimant,
+        .command = request->is_job && !process_commands_are_public() ? "" : request->command,
         .survey.ahead.fd = -1,
         .deadline = request->wait_ns == GW_NEVER ? GW_NEVER : gw_now() + request->wait_ns,
         .unreadable_since = GW_NEVER,
     };
 
-    *claimant = (struct claimant){.folder.fd = -1};
+    *claimant = (struct claimant){.folder.fd = -1, .takes_over = request->is_job};
+    /* A claimant that a job has left behind waits its turn, and must not keep that job's claim. */
+    tag_set(0);
+    claimant->tag = request->is_job ? tag_make() : 0;
     int status = deck_choose(request->gpus, &claimant->deck);
     if (status)
         return status;
@@ -237,6 +291,10 @@ int queue_claim(const struct request *request, struct claimant *claimant)
     if (status == 0)
         status = wait_in_turn(&waiter);
     entry_remove(&claimant->folder, &claimant->wait);
+    if (status == 0 && claimant->takes_over)
+        status = takeover_complete(claimant);
+    if (status)
+        entry_remove(&claimant->folder, &claimant->claim);
     return status;
 }
 

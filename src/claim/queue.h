@@ -12,6 +12,7 @@ struct standing {
     uint64_t claimed;
     uint64_t busy;
     uint64_t unreadable;
+    int64_t backfill_ms; /* if not 0, a waiter ahead would let a job this short pass */
 };
 
 struct request {
@@ -19,7 +20,9 @@ struct request {
     struct need need;    /* a count of 0 is all of that list, or else 1 */
     int64_t wait_ns;     /* or GW_NEVER */
     int64_t time_ns;     /* how long the claim is to last at most, or GW_NEVER */
-    const char *command; /* shown to other users; valid UTF-8 */
+    int64_t grace_ns;    /* for a job to end in, after that */
+    bool is_job;         /* rather than a hold */
+    const char *command; /* shown to other users, unless /proc hides a job's; valid UTF-8 */
     void (*waiting)(const struct claimant *claimant, const struct need *need,
                     const struct standing *standing);
 };

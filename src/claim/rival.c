@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "claim/process.h"
+#include "claim/signals.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -12,21 +13,13 @@
 
 /* A waiter renews its entry every second. */
 #define SILENT_SECONDS 3
+#define LONGEST_DECISION GW_SECOND
 
 json_t *rival_field(struct rival *rival, const char *key)
 {
-    char text[ENTRY_MAX_BYTES];
-
-    if (!rival->read) {
-        ssize_t length = pread(rival->fd, text, sizeof text, 0);
-        if (length > 0)
-            rival->record = json_loadb(text, (size_t)length, JSON_DISABLE_EOF_CHECK, NULL);
-        if (json_integer_value(json_object_get(rival->record, "format")) != ENTRY_FORMAT) {
-            json_decref(rival->record);
-            rival->record = NULL;
-        }
-        rival->read = true;
-    }
+    if (!rival->read)
+        rival->record = entry_read(rival->fd);
+    rival->read = true;
     return json_object_get(rival->record, key);
 }
 
@@ -56,13 +49,33 @@ static bool is_held_by(const struct rival *rival, enum entry_holder holder)
     return fcntl(rival->fd, F_GETLK, &lock) || lock.l_type != F_UNLCK;
 }
 
+bool rival_process_has_ended(struct rival *rival)
+{
+    pid_t pid = named_pid(rival);
+    return pid && process_has_ended(pid, json_integer_value(rival_field(rival, "started")));
+}
+
 /* A keeper may be stopped, or slow. Once the claimant has let go, the record does not change. */
 static bool is_kept_too_long(struct rival *rival)
 {
-    if (is_held_by(rival, HOLDER_CLAIMANT) || is_held_by(rival, HOLDER_JOB))
-        return false;
-    pid_t pid = named_pid(rival);
-    return pid && process_has_ended(pid, json_integer_value(rival_field(rival, "started")));
+    return !is_held_by(rival, HOLDER_CLAIMANT) && !is_held_by(rival, HOLDER_JOB) &&
+           rival_process_has_ended(rival);
+}
+
+/*
+ * A job's keeper takes a moment to find out whether descendants need the claim. Waiting for that
+ * lets a command that follows a job find the job's cards free.
+ */
+static bool is_given_up(struct rival *rival)
+{
+    int64_t deadline = gw_now() + LONGEST_DECISION;
+
+    while (is_kept_too_long(rival) && gw_now() < deadline) {
+        if (!is_held_by(rival, HOLDER_JOB_KEEPER) || rival_is_suspended(rival))
+            return true;
+        signals_nap(GW_MS);
+    }
+    return false;
 }
 
 static int refuse(const struct entry_name *name)
@@ -90,7 +103,10 @@ int rival_open(const struct folder *folder, const struct entry_name *name, struc
         return gw_fail_system("cannot test the lock on %s/%s", folder_path(), name->text);
     if (lock.l_type != F_UNLCK) {
         rival->locker = lock.l_pid > 0 ? lock.l_pid : 0;
-        return lock.l_start == HOLDER_KEEPER && is_kept_too_long(rival) ? -ESRCH : 0;
+        bool over = lock.l_start == HOLDER_KEEPER
+                        ? is_kept_too_long(rival)
+                        : lock.l_start == HOLDER_JOB_KEEPER && is_given_up(rival);
+        return over ? -ESRCH : 0;
     }
     /* The keeper may have been killed, and the job may have closed its descriptors. */
     return name->kind == ENTRY_CLAIM && rival_process(rival) ? 0 : -ESRCH;
@@ -104,10 +120,8 @@ void rival_close(struct rival *rival)
     *rival = (struct rival){.fd = -1};
 }
 
-bool rival_wants(struct rival *rival, const char *id)
+static bool lists(const json_t *ids, const char *id)
 {
-    json_t *ids = rival_field(rival, "cards");
-
     for (size_t i = 0; i < json_array_size(ids); i++) {
         const char *listed = json_string_value(json_array_get(ids, i));
         if (listed && strcmp(listed, id) == 0)
@@ -116,12 +130,17 @@ bool rival_wants(struct rival *rival, const char *id)
     return !json_is_array(ids);
 }
 
-uint64_t rival_cards(struct rival *rival, const struct deck *deck)
+bool rival_wants(struct rival *rival, const char *id)
+{
+    return lists(rival_field(rival, "cards"), id);
+}
+
+uint64_t rival_cards(struct rival *rival, const char *key, const struct deck *deck)
 {
     uint64_t cards = 0;
 
     for (int i = 0; i < deck->count; i++)
-        if (rival_wants(rival, deck->cards[i].id))
+        if (lists(rival_field(rival, key), deck->cards[i].id))
             cards |= card_bit(i);
     return cards;
 }

@@ -34,10 +34,15 @@ json_t *rival_field(struct rival *rival, const char *key);
 
 /* Whether it claims the card, or waits for it. One that cannot be understood wants every card. */
 bool rival_wants(struct rival *rival, const char *id);
-uint64_t rival_cards(struct rival *rival, const struct deck *deck);
+
+/* The cards in a list of its record, such as "cards"; all if there is no such list. */
+uint64_t rival_cards(struct rival *rival, const char *key, const struct deck *deck);
 
 /* The process that its record names, if that lives and can be seen from here; else 0. */
 pid_t rival_process(struct rival *rival);
+
+/* True only if that is certain. */
+bool rival_process_has_ended(struct rival *rival);
 
 /* A waiter that is stopped, frozen or stuck. It keeps its place, but is passed over meanwhile. */
 bool rival_is_suspended(const struct rival *rival);

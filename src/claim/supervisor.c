@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "claim/supervisor.h"
 
+#include "base/clock.h"
 #include "base/error.h"
-#include "claim/job.h"
-#include "claim/keeper.h"
+#include "claim/command.h"
 #include "claim/process.h"
 #include "claim/signals.h"
 
@@ -120,7 +120,7 @@ static void signal_all(const struct watch *watch, int signal_number)
         kill(watch->job, signal_number);
 }
 
-int supervise(pid_t job, struct pids strangers, int go_fd, int64_t limit_ns)
+int supervise(pid_t job, struct pids strangers, int go_fd, int64_t limit_ns, int64_t grace_ns)
 {
     struct watch watch = {.job = job, .strangers = strangers};
 
@@ -141,12 +141,14 @@ int supervise(pid_t job, struct pids strangers, int go_fd, int64_t limit_ns)
     }
     signal_all(&watch, SIGTERM);
     signal_all(&watch, SIGCONT);
-    if (!watch_until(&watch, &watch.all_ended, gw_now() + KILL_DELAY)) {
+    if (!watch_until(&watch, &watch.all_ended, gw_now() + grace_ns)) {
         do
             signal_all(&watch, SIGKILL);
         while (!watch_until(&watch, &watch.ended, gw_now() + GW_SECOND));
         /* For any that were being forked just then. */
         signal_all(&watch, SIGKILL);
+        return gw_fail(-JOB_TIMED_OUT, "the job reached its time limit, and was killed as it had "
+                                       "not ended after SIGTERM; --grace gives it longer");
     }
     return gw_fail(-JOB_TIMED_OUT, "the job reached its time limit, and was ended");
 }

@@ -9,6 +9,6 @@
  * With every signal blocked. It starts the job by a byte to `go_fd`, and ends as job_run says.
  * `strangers` are descendants that are not the job's, such as the reader of `> >(tee log)`.
  */
-int supervise(pid_t job, struct pids strangers, int go_fd, int64_t limit_ns);
+int supervise(pid_t job, struct pids strangers, int go_fd, int64_t limit_ns, int64_t grace_ns);
 
 #endif

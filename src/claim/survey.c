@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
+#include "claim/backfill.h"
 #include "claim/process.h"
 
 #include <errno.h>
@@ -54,12 +55,9 @@ static int visit(struct claimant *claimant, struct listed *listed, struct rival 
     int status = open_rival(claimant, &listed->name, rival);
     if (status && !rival_is_absent(status))
         return status;
-    if (status)
-        listed->cards = 0;
-    else if (!listed->known)
-        listed->cards = is_foreign(claimant, rival, listed->name.kind)
-                            ? rival_cards(rival, &claimant->deck)
-                            : 0;
+    listed->cards = status == 0 && is_foreign(claimant, rival, listed->name.kind)
+                        ? rival_cards(rival, "cards", &claimant->deck)
+                        : 0;
     /* A record may be caught while it is being rewritten. */
     listed->known |= status || !listed->cards || rival->record;
     return 0;
@@ -77,7 +75,8 @@ int survey_arrive(struct claimant *claimant)
             continue;
         int found = open_rival(claimant, name, &rival);
         pid_t pid = found == 0 && rival.file.st_uid == geteuid() ? rival_process(&rival) : 0;
-        if (pid && process_is_within(getpid(), pid) && rival_cards(&rival, &claimant->deck) &&
+        if (pid && process_is_within(getpid(), pid) &&
+            rival_cards(&rival, "cards", &claimant->deck) &&
             (!claimant->enclosing || process_is_within(pid, claimant->enclosing)))
             claimant->enclosing = pid;
         rival_close(&rival);
@@ -99,18 +98,35 @@ static bool leaves_too_few(const struct claimant *claimant, uint64_t cards, int 
     return card_count(deck_all(&claimant->deck) & ~cards) < count;
 }
 
+/* Gives the cards that an earlier waiter keeps from a job of that length. */
+static uint64_t note_reservation(const struct claimant *claimant, struct rival *rival,
+                                 uint64_t cards, int64_t time_ns, struct survey *survey)
+{
+    int64_t backfill_ms = json_integer_value(rival_field(rival, "backfill_ms"));
+    if (!backfill_ms)
+        return cards;
+    uint64_t busy = cards & rival_cards(rival, "busy", &claimant->deck);
+    if (backfill_admits(backfill_ms, time_ns))
+        cards = busy;
+    else if (cards != busy && backfill_ms > 0)
+        survey->backfill_ms = backfill_ms;
+    survey->stalled |= cards;
+    return cards;
+}
+
 /*
  * From the nearest back, and only until they block this one. So a long queue costs each waiter one
  * look at a file, and each is woken by the one before it.
  */
-int survey_queue(struct claimant *claimant, int count, struct survey *survey)
+int survey_queue(struct claimant *claimant, int count, int64_t time_ns, uint64_t held,
+                 struct survey *survey)
 {
+    bool blocked = false;
+
     *survey = (struct survey){.place = 1, .ahead.fd = -1};
     int status = folder_list(&claimant->folder, false);
-
     for (size_t i = claimant->folder.count; status == 0 && i-- > 0;) {
         struct listed *listed = &claimant->folder.listed[i];
-        bool blocked = leaves_too_few(claimant, survey->reserved, count);
         struct rival rival;
         if (listed->name.kind != ENTRY_WAIT ||
             strcmp(listed->name.text, claimant->wait.name.text) >= 0)
@@ -121,24 +137,55 @@ int survey_queue(struct claimant *claimant, int count, struct survey *survey)
         }
         status = visit(claimant, listed, &rival);
         if (status == 0 && listed->cards && (blocked || !rival_is_suspended(&rival))) {
+            uint64_t cards = note_reservation(claimant, &rival, listed->cards, time_ns, survey);
             survey->place++;
-            survey->reserved |= listed->cards;
+            survey->reserved |= cards;
             survey->youngest_ns = GW_MAX(survey->youngest_ns, listed->name.arrival_ns);
-            if (!blocked && leaves_too_few(claimant, listed->cards, count)) {
+            bool blocks_alone = !blocked && leaves_too_few(claimant, cards & ~held, count);
+            blocked = leaves_too_few(claimant, survey->reserved & ~held, count);
+            if (blocks_alone) {
                 survey->ahead = rival;
                 continue;
             }
         }
         rival_close(&rival);
     }
+    if (blocked)
+        survey->reserved = deck_all(&claimant->deck);
     return status;
 }
 
-int survey_claims(struct claimant *claimant, bool certain, uint64_t *claimed)
+static bool is_own_with(struct rival *rival, const char *flag)
 {
-    int status = certain ? folder_list(&claimant->folder, true) : 0;
+    return rival->file.st_uid == geteuid() && json_is_true(rival_field(rival, flag));
+}
 
-    *claimed = 0;
+static void note_claim(const struct claimant *claimant, const struct listed *listed,
+                       struct rival *rival, struct claims *claims)
+{
+    if (!claimant->takes_over || !is_own_with(rival, "hold")) {
+        claims->claimed |= listed->cards;
+        if (json_is_true(rival_field(rival, "hold")))
+            claims->by_holds |= listed->cards;
+        if (listed->name.arrival_ns > claimant->wait.name.arrival_ns)
+            claims->by_later |= listed->cards;
+        return;
+    }
+    pid_t pid = rival_process(rival);
+    claims->held |= listed->cards;
+    for (int i = 0; i < claimant->deck.count; i++) {
+        if (listed->cards & card_bit(i)) {
+            claims->held_bytes[i] = (uint64_t)json_integer_value(rival_field(rival, "memory"));
+            claims->holders[i] = pid;
+        }
+    }
+}
+
+int survey_claims(struct claimant *claimant, bool certain, struct claims *claims)
+{
+    int status = folder_list(&claimant->folder, certain);
+
+    *claims = (struct claims){.claimed = 0};
     for (size_t i = 0; status == 0 && i < claimant->folder.count; i++) {
         struct listed *listed = &claimant->folder.listed[i];
         struct rival rival;
@@ -148,10 +195,32 @@ int survey_claims(struct claimant *claimant, bool certain, uint64_t *claimed)
         if (listed->known && !listed->cards)
             continue;
         status = visit(claimant, listed, &rival);
+        if (status == 0 && listed->cards)
+            note_claim(claimant, listed, &rival, claims);
         rival_close(&rival);
-        *claimed |= listed->cards;
     }
     return status;
+}
+
+uint64_t survey_takeovers(struct claimant *claimant)
+{
+    struct folder *folder = &claimant->folder;
+    uint64_t cards = 0;
+
+    /* The folder may have been deleted and made again. */
+    folder_close(folder);
+    if (folder_open(folder, false) || folder_list(folder, true))
+        return 0;
+    for (size_t i = 0; i < folder->count; i++) {
+        const struct listed *listed = &folder->listed[i];
+        struct rival rival;
+        if (listed->name.kind != ENTRY_CLAIM || has_name(&claimant->claim, listed))
+            continue;
+        if (open_rival(claimant, &listed->name, &rival) == 0 && is_own_with(&rival, "takeover"))
+            cards |= rival_cards(&rival, "cards", &claimant->deck);
+        rival_close(&rival);
+    }
+    return cards;
 }
 
 void survey_forget(struct claimant *claimant)

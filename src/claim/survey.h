@@ -10,17 +10,30 @@ struct claimant {
     struct deck deck;
     struct entry wait;
     struct entry claim;
-    uint64_t cards; /* of the claim */
+    uint64_t cards;  /* of the claim */
+    int64_t tag;     /* of its job's processes, or 0 */
+    bool takes_over; /* whether its user's holds give way to it */
     /* The innermost job that this process is part of, or 0. Its cards are shared out within it. */
     pid_t enclosing;
 };
 
 struct survey {
-    int place;         /* in the queue for its cards, from 1 */
-    uint64_t reserved; /* for earlier waiters; complete only while enough cards are left */
-    uint64_t claimed;
+    int place;           /* in the queue for its cards, from 1 */
+    uint64_t reserved;   /* for earlier waiters; all, if they leave too few */
+    uint64_t stalled;    /* those of them that are reserved for stalled waiters */
+    int64_t backfill_ms; /* if not 0, one of those would let a job this short pass */
     int64_t youngest_ns; /* the arrival of the last of those waiters */
     struct rival ahead;  /* with a descriptor, a waiter that blocks this one all by itself */
+};
+
+struct claims {
+    uint64_t claimed;
+    uint64_t by_holds; /* of those */
+    uint64_t by_later; /* of those: claimed after this claimant began to wait */
+    /* Not among those: by holds that this claimant may take over. */
+    uint64_t held;
+    uint64_t held_bytes[GW_MAX_DEVICES];
+    pid_t holders[GW_MAX_DEVICES]; /* 0 for one that cannot be seen from here */
 };
 
 /* Finds the enclosing job, and deletes what dead claimants left, where that is allowed. */
@@ -29,11 +42,18 @@ int survey_arrive(struct claimant *claimant);
 /* A waiter may outlive the job around it, and then has to take its turn with those outside. */
 int survey_check_enclosing(struct claimant *claimant);
 
-/* Close `ahead` whatever this gives. */
-int survey_queue(struct claimant *claimant, int count, struct survey *survey);
+/*
+ * For a claimant that needs `count` cards for `time_ns`, and has those that are `held` to itself.
+ * Close `ahead` whatever this gives.
+ */
+int survey_queue(struct claimant *claimant, int count, int64_t time_ns, uint64_t held,
+                 struct survey *survey);
 
-/* Others' claims, from the list as it is. With `certain`, from a new list and no memory. */
-int survey_claims(struct claimant *claimant, bool certain, uint64_t *claimed);
+/* Others' claims. With `certain`, from a new list and no memory. */
+int survey_claims(struct claimant *claimant, bool certain, struct claims *claims);
+
+/* For a hold: the cards that its user's jobs and releases ask of it. */
+uint64_t survey_takeovers(struct claimant *claimant);
 
 /* The next survey reads every entry again, and so counts the queue exactly. */
 void survey_forget(struct claimant *claimant);

@@ -1,16 +1,13 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* gg: GrabGPU's command line, old and new. */
 #include "base/quantity.h"
-#include "claim/job.h"
+#include "base/text.h"
 #include "cli/report.h"
 #include "cli/run.h"
+#include "cli/run/script.h"
 
-#include <errno.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #define USAGE "gg GB HOURS IDS [UTILISATION] [SCRIPT [ARG]...]"
 
@@ -18,8 +15,9 @@ static const char help[] =
     "Usage: " USAGE "\n\n"
     "Waits until the GPUs IDS (such as 0,1; -1 is all) are unclaimed and have GB gibibytes free.\n"
     "With no script it holds that memory for HOURS, busy for UTILISATION (0 to 1) of the time.\n"
-    "With one it runs 'sh SCRIPT' on them until that ends; HOURS and UTILISATION do not apply.\n\n"
-    "'gpuwire run', 'gpuwire hold' and 'gpuwire status' share its queue, and do more.\n";
+    "With one it runs that on them until it ends; HOURS and UTILISATION do not apply.\n"
+    "A script runs as its #! line says, or else with sh. SCRIPT may also be a command.\n\n"
+    "'gpuwire run', 'hold', 'release' and 'status' share its queue, and do more.\n";
 
 static bool is_number_with(const char *text, const char *ending)
 {
@@ -50,32 +48,68 @@ static int read_amount(const struct option *like, const char *name, const char *
     return option.parse(&option, amount);
 }
 
-static int run_script(char **words)
-{
-    static char shell[] = "sh";
-    const char *script = words[0];
-    struct stat info;
+/* A word that may be a value, or else a script, whose name must stay as it is. */
+struct value {
+    char text[64];
+};
 
-    if (script[0] == '-')
-        return MISUSE("'%s' is neither a utilisation nor a script; usage: " USAGE, script);
-    int error = stat(script, &info) || eaccess(script, R_OK) ? errno
-                : S_ISDIR(info.st_mode)                      ? EISDIR
-                                                             : 0;
-    if (error) {
-        report_cause(
-            "cannot run '%s': %s (SCRIPT is a file for sh; 'gpuwire run' takes any command)",
-            script, strerror(error));
-        return error == ENOENT ? JOB_NOT_FOUND : JOB_CANNOT_RUN;
+static struct value as_value(const char *word)
+{
+    struct value value = {""};
+
+    if (word && strlen(word) < sizeof value.text)
+        gw_fold_width(strcpy(value.text, word)); /* NOLINT(clang-analyzer-security.*): it fits */
+    return value;
+}
+
+/* The shell splits "0, 1" and "0 ,1" into two words. */
+static bool continues_list(const char *list, const char *word)
+{
+    bool has_comma = *word == ',' || (*list && list[strlen(list) - 1] == ',');
+    return has_comma && *word && !word[strspn(word, "0123456789,-")];
+}
+
+/* Gives the words after IDS, or NULL if that is too long. */
+static char **read_ids(char **words)
+{
+    static char list[GW_MAX_DEVICES * GW_CARD_ID_SIZE];
+    size_t used = 0;
+
+    do {
+        gw_fold_width(*words);
+        used += (size_t)snprintf(list + used, sizeof list - used, "%s", *words++);
+        if (used >= sizeof list)
+            return NULL;
+    } while (continues_list(list, as_value(*words).text));
+    asked.gpus = strcmp(list, "-1") == 0 ? "all" : list;
+    return words;
+}
+
+static bool is_load(const char *text)
+{
+    return is_number(text) || is_number_with(text, "%");
+}
+
+/* "0 1 2" is more likely three GPUs than a GPU, a utilisation and a script. */
+static int read_load(char **words, double *load)
+{
+    struct option utilisation = {.name = "UTILISATION", .to = load};
+    struct value value = as_value(words[0]);
+
+    if (is_load(as_value(words[1]).text))
+        return MISUSE("there are too many numbers; write IDS with commas, as in 0,1,2");
+    if (value_fraction(&utilisation, value.text)) {
+        struct escaped cause = report_take_cause();
+        return MISUSE("%s; if that is a GPU, write IDS with commas", cause.text);
     }
-    /* The word before the script has been read, so its place is free. */
-    words[-1] = shell;
-    return run_job(words - 1);
+    if (strcmp(value.text, "1") == 0 && strcmp(asked.gpus, "0") == 0)
+        report_message("'0 1' is GPU 0 at a utilisation of 1; two GPUs are 0,1");
+    return STATUS_OK;
 }
 
 int gg_main(char **words)
 {
     double load = 0;
-    struct option utilisation = {.name = "UTILISATION", .to = &load};
 
     report_configure(false, false);
     if (words[0] && (strcmp(words[0], "--help") == 0 || strcmp(words[0], "-h") == 0)) {
@@ -89,16 +123,21 @@ int gg_main(char **words)
     if (!words[0] || !words[1] || !words[2])
         return MISUSE("usage: " USAGE);
 
-    bool has_load = words[3] && (is_number(words[3]) || is_number_with(words[3], "%"));
-    char **script = words + 3 + has_load;
-    asked.gpus = strcmp(words[2], "-1") == 0 ? "all" : words[2];
+    gw_fold_width(words[0]);
+    gw_fold_width(words[1]);
+    char **script = read_ids(words + 2);
+    if (!script)
+        return MISUSE("IDS is too long to be a list of GPUs");
+    bool has_load = is_load(as_value(*script).text);
     /* No memory is a need that any card meets, not a wish for an idle one. */
     if (read_amount(&option_memory, "GB", is_zero(words[0]) ? "1B" : words[0], "G") ||
-        (has_load && value_fraction(&utilisation, words[3])))
+        (has_load && read_load(script++, &load)))
         return STATUS_USAGE;
     if (!*script)
         return read_amount(&option_time, "HOURS", words[1], "h") ? STATUS_USAGE : run_hold(load);
     if (!is_number(words[1]) && gw_parse_time(words[1], &(uint64_t){0}))
         return MISUSE("HOURS takes a number, not '%s'", words[1]);
+    if (**script == '-')
+        return MISUSE("'%s' is neither a utilisation nor a script; usage: " USAGE, *script);
     return run_script(script);
 }

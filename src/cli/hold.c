@@ -33,6 +33,12 @@ static void announce(const struct claimant *claimant, const struct hold *hold)
                    time_text(hold->time_ns).text);
 }
 
+static void announce_yield(const struct claimant *claimant, uint64_t cards)
+{
+    report_message("letting go of %s, for a run or a release of yours",
+                   deck_names(&claimant->deck, cards).text);
+}
+
 static void report_result(const struct claimant *claimant, const struct hold *hold,
                           const struct hold_result *result, bool sound)
 {
@@ -54,7 +60,8 @@ static void report_result(const struct claimant *claimant, const struct hold *ho
         }
         if (sound)
             report_text("%s: held %s for %s%s\n", deck_names(&claimant->deck, card_bit(i)).text,
-                        gw_format_size(hold->bytes).text, time_text(result->held_ns).text, work);
+                        gw_format_size(hold->bytes).text, time_text(result->card_held_ns[i]).text,
+                        work);
         json_array_append_new(cards, card);
     }
     report_fields(json_pack("{so sI sf ss?}", "gpus", cards, "bytes", (json_int_t)hold->bytes,
@@ -64,7 +71,7 @@ static void report_result(const struct claimant *claimant, const struct hold *ho
 
 int run_hold(double load)
 {
-    struct hold hold = {asked.need.memory, asked.time_ns, load, announce};
+    struct hold hold = {asked.need.memory, asked.time_ns, load, announce, announce_yield};
     struct hold_result result;
     struct claimant claimant;
     char command[128];
@@ -98,8 +105,8 @@ const struct command hold_command = {
     .summary = "occupy GPUs for a time, with a checked load if asked",
     .description =
         "Claims GPUs as 'gpuwire run' does, allocates memory on each, and lets go at the end\n"
-        "of the time or on a signal. A load checks its own results, and a wrong one is a "
-        "failure.\n",
+        "of the time, on a signal, or for a 'gpuwire run' or 'gpuwire release' of yours.\n"
+        "A load checks its own results, and a wrong one is a failure.\n",
     .options =
         (const struct option_use[]){
             CLAIM_OPTIONS,

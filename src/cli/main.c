@@ -2,14 +2,15 @@
 #include "cli/links.h"
 #include "cli/options.h"
 #include "cli/report.h"
+#include "cli/run/watcher.h"
 #include "cli/system.h"
 
 #include <stdio.h>
 #include <string.h>
 
 static const struct command *const commands[] = {
-    &devices_command, &serve_command, &ping_command, &bench_command,  &doctor_command,
-    &check_command,   &run_command,   &hold_command, &status_command,
+    &devices_command, &serve_command, &ping_command, &bench_command,   &doctor_command,
+    &check_command,   &run_command,   &hold_command, &release_command, &status_command,
 };
 
 #define COMMAND_COUNT (sizeof commands / sizeof(void *))
@@ -94,5 +95,7 @@ int main(int argc, char **argv)
         return report_finish(run(NULL, argv));
     if (strcmp(basename(argv[0]), "gg") == 0)
         return report_finish(gg_main(argv + 1));
+    if (strcmp(argv[0], WATCHER_NAME) == 0)
+        return report_finish(watcher_main(argv + 1));
     return report_finish(run(link_find(basename(argv[0])), argv + 1));
 }

@@ -83,6 +83,7 @@ extern const struct command doctor_command;
 extern const struct command check_command;
 extern const struct command run_command;
 extern const struct command hold_command;
+extern const struct command release_command;
 extern const struct command status_command;
 
 /* GrabGPU's command line, for a link named gg. Gives the exit status. */

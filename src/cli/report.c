@@ -28,6 +28,7 @@ void report_configure(bool json, bool quiet)
 {
     report.json = json;
     report.quiet = quiet;
+    report.object_printed = false;
     report.on_terminal = isatty(STDERR_FILENO);
     report.progress_due_ns = gw_now() + PROGRESS_DELAY_NS;
 }

@@ -5,6 +5,7 @@
 #include "claim/job.h"
 #include "claim/signals.h"
 #include "cli/report.h"
+#include "cli/run/watcher.h"
 #include "cli/system.h"
 
 #include <stdio.h>
@@ -40,15 +41,35 @@ static void report_cards(const struct claimant *claimant)
     report_fields(json_pack("{so}", "gpus", cards));
 }
 
+/* Before any harm is done, and even in a container, where the watcher may see no pids. */
+static void warn_of_own_cards(const struct claimant *claimant, char *const *words)
+{
+    struct card_line line = card_line_outside(words, &claimant->deck, claimant->cards);
+    char warning[sizeof line + 256];
+
+    if (!line.text[0])
+        return;
+    snprintf(warning, sizeof warning,
+             "this job names a GPU that it has not claimed; it is shown its own without that, so "
+             "take the visible-devices variable out of %s",
+             line.text);
+    report_warning(warning);
+}
+
 static int start(struct claimant *claimant, char *const *words)
 {
+    struct watcher_command watcher;
+    struct job job = {words, asked.time_ns, asked.grace_ns, watcher.words};
+
+    watcher_command(claimant, words, &watcher);
+    warn_of_own_cards(claimant, words);
     /* From here on the output is the job's. */
     report_cards(claimant);
     if (report_finish(STATUS_OK))
         return JOB_FAILED;
     restore_broken_pipes();
     signals_release();
-    int status = job_run(claimant, words, asked.time_ns);
+    int status = job_run(claimant, &job);
     if (status >= 0)
         return status;
     ignore_broken_pipes();
@@ -60,11 +81,12 @@ int run_job(char *const *words)
 {
     struct claimant claimant;
 
-    int status = job_prepare(words[0]);
+    int status = job_prepare(words);
     if (status) {
         report_cause("%s", gw_error());
         return -status;
     }
+    asked.is_job = true;
     status = claim_as_asked(command_line(words).text, JOB_TIMED_OUT, &claimant);
     if (status)
         status = status == -ETIMEDOUT ? JOB_TIMED_OUT : JOB_FAILED;
@@ -87,7 +109,8 @@ const struct command run_command = {
     .summary = "wait for free GPUs, and run a command on them",
     .description =
         "Waits in turn until enough GPUs are unclaimed and free, claims them, and runs the\n"
-        "command with only those visible. The claim lasts as long as the command's process.\n\n"
+        "command with only those visible. It takes over GPUs that you hold. The claim lasts as\n"
+        "long as the command's process, and then while what that left running needs the GPUs.\n\n"
         "The exit status is the command's, or 124 if --wait or --time ran out, 125 if gpuwire\n"
         "failed, 126 if the command cannot be run, and 127 if it was not found.\n",
     .options =
@@ -95,6 +118,7 @@ const struct command run_command = {
             CLAIM_OPTIONS,
             {&option_memory, "free on each GPU (default: the GPU is idle)"},
             {&option_time, "end the job after this (default: never)"},
+            {&option_grace, "from SIGTERM to SIGKILL at that end (default: 2m)"},
             {&option_quiet, "say nothing while waiting"},
             {NULL, NULL},
         },

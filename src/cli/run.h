@@ -10,7 +10,8 @@
 
 /* The options below fill this. */
 extern struct request asked;
-extern const struct option option_count, option_gpus, option_memory, option_wait, option_time;
+extern const struct option option_count, option_gpus, option_memory, option_wait, option_time,
+    option_grace;
 
 /* clang-format off */
 #define CLAIM_OPTIONS \

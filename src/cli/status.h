@@ -2,7 +2,11 @@
 #ifndef GW_CLI_STATUS_H
 #define GW_CLI_STATUS_H
 
-#include <jansson.h>
+#include "claim/deck.h"
+#include "claim/folder.h"
+
+/* Reads the decks' cards, their claims and the queue into the arrays that --json prints. */
+int status_gather(struct deck *decks, int count, json_t *cards, json_t *queue);
 
 /* The table for people, from the arrays that --json prints. Their text is escaped already. */
 void status_print(const json_t *cards, const json_t *queue);

@@ -13,6 +13,7 @@ struct gw_card {
     struct gw_device_info info;     /* its index is its place among the visible cards */
     char id[GW_CARD_ID_SIZE];       /* the same in every process and container of the host */
     char selector[GW_CARD_ID_SIZE]; /* its name in the vendor's visible-devices variable */
+    int monitor_index;              /* of a whole NVIDIA GPU: its number in NVML, or -1 */
     bool found;                     /* by this process's monitor, under `handle` */
     uintptr_t handle;
 };

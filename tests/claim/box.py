@@ -100,6 +100,9 @@ class Box(fixture.Case):
     def states(self):
         return [card["state"] for card in self.status()["gpus"]]
 
+    def used(self):
+        return [card["used_bytes"] for card in self.status()["gpus"]]
+
     def running(self, process):
         """Waits for JOB to start."""
         process.job = self.kill_at_end(int(read_line(process.stdout)))
@@ -132,6 +135,14 @@ class Box(fixture.Case):
         self.assertIn(process.returncode, (0, 124), err)
         if process.returncode == 0:
             self.await_release(process.pid)
+        return process.returncode == 0
+
+    def can_hold(self, *words, **options):
+        """Whether a hold gets its cards at once. Unlike a job, it takes over no other hold."""
+        words = ("hold", "--wait=0", "--memory=1B", "--time=1ms", *words)
+        process = self.start(self.program, *words, **options)
+        _, err = process.communicate(timeout=LIMIT_S)
+        self.assertTrue(process.returncode == 0 or b"gave up waiting" in err, err)
         return process.returncode == 0
 
     def await_release(self, pid):

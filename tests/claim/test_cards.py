@@ -93,7 +93,7 @@ class Choosing(Box):
             with self.subTest(vendor):
                 self.install(vendor, 1)
                 self.assertTrue(self.tries())
-                outsider = self.outsider(0, "1")
+                outsider = self.outsider(0, "1B")
                 self.assertFalse(self.tries())
                 outsider.terminate()
                 self.finish(outsider)
@@ -179,7 +179,7 @@ class NeverMet(Box):
         for vendor in VISIBLE:
             self.install(vendor, 2)
             self.assertEqual(self.seen(), [1])
-            self.assertEqual(self.seen("--memory=1"), [1])
+            self.assertEqual(self.seen("--memory=1B"), [1])
             self.assertEqual(self.states(), ["unreadable", "idle"])
             self.assertIn(f"cannot tell whether {vendor}:0 is free", self.refused("-n2"))
 
@@ -190,7 +190,7 @@ class NeverMet(Box):
         self.env["FAKE_ODD_PIDS"] = "1"
         for vendor in VISIBLE:
             self.install(vendor, 1)
-            self.outsider(0, "1")
+            self.outsider(0, "1B")
             self.assertFalse(self.tries())
             self.expect(self.status()["gpus"][0]["processes"][0], pid=None, bytes=None)
             self.gpuwire("status")
@@ -218,8 +218,10 @@ class NeverMet(Box):
         suspended.send_signal(signal.SIGCONT)
         self.assertIn("gave up waiting", suspended.said + self.finish(suspended, 124)[1])
 
-    def test_memory_with_no_unit_is_pointed_out(self):
-        self.assertIn("write 16G", self.gpuwire("run", "--memory=16", "true")[1])
+    def test_memory_with_no_unit_is_refused(self):
+        for size in ("16", "16.0", " 16 ", "81920"):
+            self.assertIn("has no unit", self.refused("--memory", size))
+        self.assertIn("write 16G", self.error("hold", "--memory=16", "--time=1s", status=2))
         for size in ("16B", "1048576"):
             self.assertEqual(self.gpuwire("run", "-q", "--memory", size, "true")[1], "")
 

@@ -9,9 +9,6 @@ from box import BUILD, GIB, VISIBLE, Box, main, read_line, read_until, state_of,
 
 
 class Hold(Box):
-    def used(self):
-        return [card["used_bytes"] for card in self.status()["gpus"]]
-
     def test_it_allocates_on_its_own_cards_until_a_signal(self):
         for vendor, number in zip(VISIBLE, (signal.SIGTERM, signal.SIGHUP) * 2, strict=True):
             self.install(vendor, 3)
@@ -22,7 +19,7 @@ class Hold(Box):
             self.assertEqual(
                 claimed["claims"][0]["command"], "gpuwire hold --memory '1.5 GiB' --time 1h"
             )
-            self.assertFalse(self.tries("--gpus=0", "--memory=1"))
+            self.assertFalse(self.can_hold("--gpus=0"))
             hold.send_signal(number)
             self.assertRegex(self.finish(hold)[0], f"^{vendor}:2: held 1.5 GiB.*\n{vendor}:0: held")
             self.assertEqual(self.used(), [0, 0, 0])
@@ -57,7 +54,7 @@ class Hold(Box):
         pids = [gpu["processes"][0]["pid"] for gpu in self.status()["gpus"]]
         os.killpg(hold.pid, signal.SIGSTOP)
         wait_for(lambda: {state_of(pid) for pid in pids} == {"T"}, "the hold to stop")
-        self.assertFalse(self.tries("--memory=1"))
+        self.assertFalse(self.can_hold())
         skip.write_bytes(bytes(3600 + 60))
         self.assertIn("held 1 MiB for 1h", self.finish(hold)[0])
         self.assertEqual(self.used(), [0, 0])
@@ -78,12 +75,12 @@ class Hold(Box):
         outsider.kill()
         read_until(hold.stderr, b"holding")
 
-    def test_kill_9_of_either_process_frees_every_card(self):
+    def test_kill_9_of_any_of_its_processes_frees_every_card(self):
         self.install("cuda", 2)
-        for card, status in ((0, -9), (1, 1)):
+        for victim, status in ((0, 1), (1, 1), (2, -9)):
             hold = self.hold("-n2", "--memory=1G")
-            pids = [gpu["processes"][0]["pid"] for gpu in self.status()["gpus"]]
-            os.kill(pids[card], signal.SIGKILL)
+            pids = [*(gpu["processes"][0]["pid"] for gpu in self.status()["gpus"]), hold.pid]
+            os.kill(pids[victim], signal.SIGKILL)
             self.finish(hold, status)
             wait_for(lambda pids=pids: {state_of(pid) for pid in pids} == {"Z"}, "their end")
             self.gpuwire("run", "-n2", "true")

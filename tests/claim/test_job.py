@@ -47,7 +47,7 @@ class Running(Box):
             direct, _ = self.finish(self.start("env", "-0"))
             ours, _ = self.gpuwire("run", *way, "env", "-0")
             changed = set(ours.split("\0")) ^ set(direct.split("\0"))
-            self.assertEqual(changed, {f"CUDA_VISIBLE_DEVICES={uuid(0)}"})
+            self.assertEqual(changed, {"CUDA_VISIBLE_DEVICES=0"})
 
     def test_signals_and_umask_are_the_callers_even_after_a_wait_in_the_queue(self):
         look = ("grep", "-E", "^(Sig(Pnd|Blk|Ign)|ShdPnd|Umask)", "/proc/self/status")
@@ -213,9 +213,9 @@ class Limits(Box):
 
     def test_time_ends_the_whole_job_even_parts_that_resist(self):
         script = "trap '' TERM; (setsid sleep 1000 & echo $!); sleep 1000 & echo $!; wait"
-        process = self.start(self.program, "run", "--time=2s", "sh", "-c", script)
+        process = self.start(self.program, "run", "--time=2s", "--grace=0.5s", "sh", "-c", script)
         parts = [self.kill_at_end(int(read_line(process.stdout))) for _ in range(2)]
-        self.assertIn("time limit", self.finish(process, 124)[1])
+        self.assertRegex(self.finish(process, 124)[1], "time limit.*killed.*--grace")
         wait_for(lambda: all(state_of(pid) == "Z" for pid in parts), "their end")
 
     def test_a_job_hears_of_its_end_first(self):

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""A claim lasts exactly as long as the command's process."""
+"""A claim lasts as long as the command's process, however that or gpuwire ends."""
 
 import os
 import shutil
@@ -64,13 +64,6 @@ class Lifetime(Box):
             if way:
                 self.kill(process.pid)
             self.lasts_until_killed(process)
-
-    def test_a_daemon_that_the_job_leaves_does_not_keep_it(self):
-        for way in BOTH_WAYS:
-            out, _ = self.gpuwire("run", *way, "sh", "-c", "setsid sleep 1000 >&- 2>&- & echo $!")
-            daemon = self.kill_at_end(int(out))
-            self.gpuwire("run", "true")
-            self.assertNotEqual(state_of(daemon), "Z")
 
     def test_without_pidfd(self):
         for way in BOTH_WAYS:

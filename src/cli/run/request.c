@@ -12,7 +12,7 @@
 #define MAX_DAYS 366
 #define LEAST_LOAD 0.01
 
-struct request asked = {.wait_ns = GW_NEVER, .time_ns = GW_NEVER};
+struct request asked = {.wait_ns = GW_NEVER, .time_ns = GW_NEVER, .grace_ns = 120 * GW_SECOND};
 
 static int value_long_time(const struct option *option, const char *text)
 {
@@ -28,7 +28,7 @@ static int value_memory(const struct option *option, const char *text)
 {
     if (value_size(option, text))
         return STATUS_USAGE;
-    if (asked.need.memory < GW_MIB && !text[strspn(text, "0123456789")])
+    if (asked.need.memory < GW_MIB && !strpbrk(text, "bBkKmMgGtTpPeE"))
         return MISUSE("%s %s has no unit: write %sG or %sM", option->name, text, text, text);
     return STATUS_OK;
 }
@@ -39,6 +39,7 @@ const struct option option_gpus = {0, "--gpus", "LIST", value_name, &asked.gpus,
 const struct option option_memory = {0, "--memory", "SIZE", value_memory, &asked.need.memory, 0, 0};
 const struct option option_wait = {0, "--wait", "TIME", value_long_time, &asked.wait_ns, 0, 0};
 const struct option option_time = {0, "--time", "TIME", value_long_time, &asked.time_ns, 1, 0};
+const struct option option_grace = {0, "--grace", "TIME", value_long_time, &asked.grace_ns, 0, 0};
 
 int value_fraction(const struct option *option, const char *text)
 {

@@ -3,6 +3,7 @@
 #include "cli/run.h"
 
 #include "base/clock.h"
+#include "base/numbers.h"
 #include "claim/signals.h"
 #include "cli/report.h"
 #include "cli/run/watchdog.h"
@@ -35,6 +36,11 @@ static void show_standing(const struct claimant *claimant, const struct need *ne
     add_cards(&claimant->deck, standing->claimed, "claimed");
     add_cards(&claimant->deck, standing->busy, "in use");
     add_cards(&claimant->deck, standing->unreadable, "unreadable");
+    size_t used = strlen(progress.latest);
+    if (standing->backfill_ms)
+        snprintf(progress.latest + used, SENTENCE_SIZE - used,
+                 "; a waiter ahead lets jobs pass whose --time is at most %s",
+                 time_text(GW_MIN(standing->backfill_ms, DAY_MS) * GW_MS).text);
     if (asked.wait_ns == 0 || gw_now() < progress.quiet_until ||
         strcmp(progress.latest, progress.shown) == 0)
         return;

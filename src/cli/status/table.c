@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "base/quantity.h"
+#include "claim/backfill.h"
 #include "cli/report.h"
 #include "cli/run.h"
 
@@ -45,20 +46,57 @@ static struct gw_size_text size_cell(const json_t *object, const char *key)
                : (struct gw_size_text){"-"};
 }
 
-/* "alice (pid 7) since 2025-01-31 09:00 (2h5m): python train.py". */
-static void print_claimant(const json_t *claimant)
+static struct cell date_cell(json_int_t seconds)
 {
-    time_t since = (time_t)integer_of(claimant, "since");
-    int64_t age = wall_clock_ns() / GW_SECOND - since;
+    struct cell cell = {"?"};
     struct tm local;
-    char date[32] = "?";
 
-    if (localtime_r(&since, &local))
-        strftime(date, sizeof date, "%Y-%m-%d %H:%M", &local);
-    report_text("%s (pid %s%s) since %s (%s): %s\n", text_of(claimant, "user"),
-                number_cell(claimant, "pid", "").text,
-                json_is_true(json_object_get(claimant, "suspended")) ? ", suspended" : "", date,
-                time_text(GW_MAX(age, 1) * GW_SECOND).text, text_of(claimant, "command"));
+    if (localtime_r(&(time_t){(time_t)seconds}, &local))
+        strftime(cell.text, sizeof cell.text, "%Y-%m-%d %H:%M", &local);
+    return cell;
+}
+
+static struct time_text seconds_text(int64_t seconds)
+{
+    return time_text(GW_MIN(GW_MAX(seconds, 1), INT32_MAX) * GW_SECOND);
+}
+
+static void print_devices(const json_t *devices)
+{
+    for (size_t i = 0; i < json_array_size(devices); i++)
+        report_text(" %s", json_string_value(json_array_get(devices, i)));
+    report_text("%s\n", json_array_size(devices) ? "" : " GPUs that this process does not see");
+}
+
+static void print_end(const json_t *claim)
+{
+    json_int_t until = integer_of(claim, "until");
+    int64_t left = until - wall_clock_ns() / GW_SECOND;
+
+    if (!until)
+        report_text(", no time limit");
+    else if (left > 0)
+        report_text(", until %s (%s left)", date_cell(until).text, seconds_text(left).text);
+    else
+        report_text(", until %s (ending)", date_cell(until).text);
+}
+
+/* "alice (pid 7) since 2025-01-31 09:00 (2h5m), no time limit: python train.py". */
+static void print_claimant(const json_t *claimant, bool has_cards)
+{
+    json_int_t since = integer_of(claimant, "since");
+
+    report_text("%s ", text_of(claimant, "user"));
+    if (json_is_true(json_object_get(claimant, "background")))
+        report_text("(in the background)");
+    else
+        report_text("(pid %s%s)", number_cell(claimant, "pid", "").text,
+                    json_is_true(json_object_get(claimant, "suspended")) ? ", suspended" : "");
+    report_text(" since %s (%s)", date_cell(since).text,
+                seconds_text(wall_clock_ns() / GW_SECOND - since).text);
+    if (has_cards)
+        print_end(claimant);
+    report_text(": %s\n", text_of(claimant, "command"));
 }
 
 static void print_card(const json_t *card, int name_width)
@@ -74,28 +112,36 @@ static void print_card(const json_t *card, int name_width)
         report_text(INDENT "%s\n", text_of(card, "error"));
     for (size_t i = 0; i < json_array_size(claims); i++) {
         report_text(INDENT "claimed by ");
-        print_claimant(json_array_get(claims, i));
+        print_claimant(json_array_get(claims, i), true);
     }
     for (size_t i = 0; i < json_array_size(processes); i++) {
         const json_t *process = json_array_get(processes, i);
         report_text(INDENT "process %s of %s, %s: %s\n", number_cell(process, "pid", "").text,
                     text_of(process, "user"), size_cell(process, "bytes").text,
                     text_of(process, "command"));
+        const json_t *claimed = json_object_get(process, "outside_claim");
+        if (json_is_array(claimed)) {
+            report_text(INDENT "  OUTSIDE ITS CLAIM, which is on");
+            print_devices(claimed);
+        }
     }
 }
 
 static void print_waiter(const json_t *waiter, size_t place)
 {
-    const json_t *cards = json_object_get(waiter, "gpus");
+    json_int_t backfill_ms = integer_of(waiter, "backfill_ms");
 
     report_text("%7zu. ", place);
-    print_claimant(waiter);
+    print_claimant(waiter, false);
     report_text(
         INDENT "waits for %s among",
         need_text(integer_of(waiter, "count"), (uint64_t)integer_of(waiter, "memory_bytes")).text);
-    for (size_t i = 0; i < json_array_size(cards); i++)
-        report_text(" %s", json_string_value(json_array_get(cards, i)));
-    report_text("%s\n", json_array_size(cards) ? "" : " those that this process does not see");
+    print_devices(json_object_get(waiter, "gpus"));
+    if (backfill_ms == BACKFILL_ANY)
+        report_text(INDENT "meanwhile lets any job pass\n");
+    else if (backfill_ms)
+        report_text(INDENT "meanwhile lets jobs pass whose --time is at most %s\n",
+                    seconds_text(backfill_ms / 1000).text);
 }
 
 void status_print(const json_t *cards, const json_t *queue)

@@ -68,6 +68,21 @@ static bool is_split(gw_nvml_device gpu)
     return NVML(nvmlDeviceGetMigMode, gpu, &now, &pending) == 0 && now;
 }
 
+static int index_of(const char *id)
+{
+    char uuid[GW_CARD_ID_SIZE];
+    gw_nvml_device gpu;
+    unsigned gpus = 0;
+
+    if (start() == 0)
+        nvml.nvmlDeviceGetCount_v2(&gpus);
+    for (unsigned i = 0; i < GW_MIN(gpus, GW_MAX_DEVICES); i++)
+        if (NVML(nvmlDeviceGetHandleByIndex_v2, i, &gpu) == 0 &&
+            NVML(nvmlDeviceGetUUID, gpu, uuid, sizeof uuid) == 0 && strcmp(uuid, id) == 0)
+            return (int)i;
+    return -1;
+}
+
 static int cuda_identify(struct gw_card *card)
 {
     gw_cu_uuid uuid;
@@ -158,6 +173,8 @@ static void cuda_complete(struct gw_card *cards, int *count)
     struct census all;
     struct census visible = {.count = 0};
 
+    for (int i = 0; i < *count; i++)
+        cards[i].monitor_index = index_of(cards[i].id);
     if (start())
         return;
     take_census(&all);
