@@ -30,6 +30,7 @@
 struct keeper {
     struct claimant *claimant;
     struct keeper_task task;
+    struct process supervisor;
     /* The process that it waits for: the task's, and then any one of that one's descendants. */
     pid_t awaited;
     struct process process;
@@ -102,7 +103,8 @@ static bool is_supervised(const struct keeper *keeper)
     pid_t pid = keeper->task.supervisor;
     struct process process;
 
-    return pid && !process_has_ended(pid, 0) && !(process_read(pid, &process) && process.stopped);
+    return pid && !process_has_ended(pid, keeper->supervisor.started) &&
+           !(process_read(pid, &process) && process.stopped);
 }
 
 static void signal_all(const struct keeper *keeper, int signal_number)
@@ -246,6 +248,7 @@ int keeper_start(struct claimant *claimant, const struct keeper_task *task)
         return gw_fail_system("cannot make a pipe");
     keeper.ready_fd = ready[1];
     choose_awaited(&keeper, task->pid);
+    process_read(task->supervisor, &keeper.supervisor);
 
     pid_t middle = fork();
     if (middle == 0) {

@@ -7,6 +7,8 @@ add_test(NAME claim.load COMMAND claim_load_test)
 
 add_executable(claim_usage usage.c)
 target_link_libraries(claim_usage PRIVATE gpuwire::static)
+add_executable(claim_trainer trainer.c)
+target_link_libraries(claim_trainer PRIVATE gpuwire::static)
 add_executable(claim_old_kernel old_kernel.c)
 add_executable(claim_hasty hasty.c ${PROJECT_SOURCE_DIR}/src/cli/main.c)
 target_link_libraries(claim_hasty PRIVATE gpuwire_cli)
@@ -24,7 +26,7 @@ if(NOT Python3_FOUND)
   return()
 endif()
 
-foreach(name cards job lifetime queue users crowd hold status gg)
+foreach(name cards job lifetime queue users crowd hold status gg background takeover backfill format)
   add_test(NAME claim.${name}
     COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/test_${name}.py -v)
   set_tests_properties(claim.${name} PROPERTIES

@@ -17,6 +17,8 @@ from fixture import BUILD, LIMIT_S, read_line, read_until, wait_for
 __all__ = ["BUILD", "LIMIT_S", "read_line", "read_until", "wait_for"]
 
 GIB = 1 << 30
+HASTY = BUILD / "tests/claim/claim_hasty"  # gpuwire, with a clock that Box.skip moves on
+TRAINER = BUILD / "tests/claim/claim_trainer"
 VISIBLE = {
     "cuda": "CUDA_VISIBLE_DEVICES",
     "rocm": "HIP_VISIBLE_DEVICES",
@@ -51,7 +53,12 @@ class Box(fixture.Case):
         self.build = BUILD
         self.env = {k: v for k, v in self.env.items() if not k.endswith("_VISIBLE_DEVICES")}
         self.env |= {"GPUWIRE_CLAIM_DIR": str(self.claims), "FAKE_GPU_STATE": str(self.cards)}
+        self.env["SKIP_FILE"] = str(self.folder / "skip")
         self.install("cuda", 1)
+
+    def skip(self, seconds):
+        with open(self.env["SKIP_FILE"], "ab") as file:
+            file.write(bytes(seconds))
 
     @property
     def program(self):

@@ -28,6 +28,23 @@ class Choosing(Box):
         words = ("--gpus=0", "env", "CUDA_DEVICE_ORDER=PCI_BUS_ID")
         self.assertEqual(self.seen(*words, env={"FAKE_REVERSED": "1"}), [3])
 
+    def test_the_job_gets_numbers_that_mean_the_same_to_cuda_and_nvml(self):
+        self.install("cuda", 4)
+        show = ("sh", "-c", "echo $CUDA_VISIBLE_DEVICES $CUDA_DEVICE_ORDER")
+        for env, given, cards in (
+            ({}, "1,0", [1, 0]),
+            ({"FAKE_REVERSED": "1"}, "2,3 PCI_BUS_ID", [2, 3]),
+            ({"FAKE_REVERSED": "1", VISIBLE["cuda"]: "0,2"}, "1,3 PCI_BUS_ID", [1, 3]),
+            ({VISIBLE["cuda"]: f"{uuid(2)},{uuid(0)}"}, "0,2 PCI_BUS_ID", [0, 2]),
+        ):
+            self.assertEqual(self.gpuwire("run", "--gpus=1,0", *show, env=env)[0], f"{given}\n")
+            self.assertEqual(self.seen("--gpus=1,0", env=env), cards)
+
+    def test_and_uuids_where_the_two_count_different_cards(self):
+        self.install("cuda", 4)
+        out, _ = self.gpuwire("run", "printenv", VISIBLE["cuda"], env={"FAKE_VISIBLE": "1,2"})
+        self.assertEqual(out, f"{uuid(1)}\n")
+
     def test_processes_that_number_cards_differently_agree_on_claims(self):
         for vendor, variable in VISIBLE.items():
             with self.subTest(vendor):
@@ -67,6 +84,8 @@ class Choosing(Box):
             "3,1": [3, 1],
             "0, 2-3": [0, 2, 3],
             "cuda:1,2": [1, 2],
+            "0\uff0c\u3000\uff12\u30013": [0, 2, 3],
+            "CUDA:1,gpu:3": [1, 3],
             "cuda": [0, 1, 2, 3],
             f"{uuid(2)},gpu-00": [2, 0],
             "00000000:E1:00.0,e3:00.0": [1, 3],
@@ -146,6 +165,8 @@ class NeverMet(Box):
             "--gpus=0-99999999999999999999": "no GPU",
             "--gpus=GPU-ff": "no GPU 'GPU-ff'",
             "--gpus=GPU-0": "could be any of",
+            "--gpus=显卡": "no GPU '显卡'",
+            "--gpus=cpu": "no GPU 'cpu'",
             "--gpus=0,0": "twice",
             "--gpus=,": "empty",
             "--gpus=cuda:0,mlu:0": "one vendor",
@@ -231,6 +252,7 @@ class NeverMet(Box):
         script.chmod(0o755)
         for command, hint in ((script, "dos2unix"), ("echo hi", "sh -c"), ("A=1", "env NAME")):
             self.assertIn(hint, self.gpuwire("run", command, status=127)[1])
+        self.assertIn("dos2unix", self.gpuwire("run", "bash", "-e", script, status=126)[1])
 
     def test_a_card_that_is_lost_during_the_wait(self):
         outsider = self.outsider(0)

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""200 claimants on 8 GPUs, with random kills and stops."""
+"""200 claimants on 8 GPUs, with random kills and stops, behind holds and an outside process."""
 
 import os
 import random
@@ -32,7 +32,9 @@ class Crowd(Box):
         words = ["-n", count]
         if draw.random() < 0.4:
             words += ["--gpus", ",".join(map(str, draw.sample(range(8), draw.randint(count, 8))))]
-        if draw.random() < 0.3:
+        if number == 0:
+            count, words = 1, ["--time=1h"]
+        elif draw.random() < 0.3:
             words.append("--time=1h")
         quiet = dict.fromkeys(("stdin", "stdout"), subprocess.DEVNULL)
         env = {"FAKE_REVERSED": draw.choice("01")}
@@ -45,10 +47,23 @@ class Crowd(Box):
     def test_never_two_on_a_card_and_all_that_live_finish(self):
         draw = random.Random(int(os.environ.get("GPUWIRE_TEST_SEED", "6")))
         self.install("cuda", 8)
-        gate = self.job("-n8")
-        crowd = [self.claimant(number, draw) for number in range(200)]
-        wait_for(lambda: len(list(self.claims.glob("wait.*"))) == 200, "everyone to queue")
+        outsider = self.outsider(7)
+        gate = self.job("-n7")
+        large = self.waiter("-n8", command=("sh", "-c", JOB, "sh", "large"))
+        crowd = [self.claimant(0, draw)]
+        wait_for(lambda: len(list(self.claims.glob("wait.*"))) == 2, "the first to queue")
+        # The crowd takes each of these over, once it has had its turn.
+        holds = []
+        for number in range(1, 200):
+            crowd.append(self.claimant(number, draw))
+            if number % 40 == 0:
+                holds.append(self.start(self.program, "hold", "-n3", "--memory=1M", "--time=1h"))
+        wait_for(lambda: len(list(self.claims.glob("wait.*"))) == 205, "everyone to queue")
         self.finish(gate)
+        # The first of the crowd can only be one that passes the large waiter.
+        wait_for(lambda: list(self.folder.glob("got.*")), "backfill")
+        self.assertIsNone(large.poll())
+        outsider.terminate()
 
         killed = set()
         for _ in range(120):
@@ -74,7 +89,11 @@ class Crowd(Box):
                 self.assertEqual((self.folder / f"got.{number}").read_text(), f"{process.count}\n")
         self.assertFalse((self.folder / "overlaps").exists())
         self.assertTrue(0 < len(killed) < 100)
+        self.finish(large)
+        self.assertEqual((self.folder / "got.large").read_text(), "8\n")
         self.gpuwire("run", "-n8", "true")
+        for hold in holds:
+            self.assertIn("letting go", self.finish(hold)[1])
         wait_for(
             lambda: not [*self.claims.glob("claim.*"), *self.claims.glob("wait.*")], "no files"
         )

@@ -5,7 +5,7 @@ import json
 import os
 import signal
 
-from box import BUILD, GIB, VISIBLE, Box, main, read_line, read_until, state_of, wait_for
+from box import GIB, HASTY, VISIBLE, Box, main, read_line, read_until, state_of, wait_for
 
 
 class Hold(Box):
@@ -47,15 +47,13 @@ class Hold(Box):
 
     def test_a_suspended_one_is_ended_a_minute_past_its_time(self):
         self.install("cuda", 2)
-        skip = self.folder / "skip"
-        words = (BUILD / "tests/claim/claim_hasty", "hold", "-n2", "--memory=1M", "--time=1h")
-        hold = self.start(*words, env={"SKIP_FILE": str(skip)})
+        hold = self.start(HASTY, "hold", "-n2", "--memory=1M", "--time=1h")
         read_until(hold.stderr, b"holding")
         pids = [gpu["processes"][0]["pid"] for gpu in self.status()["gpus"]]
         os.killpg(hold.pid, signal.SIGSTOP)
         wait_for(lambda: {state_of(pid) for pid in pids} == {"T"}, "the hold to stop")
         self.assertFalse(self.can_hold())
-        skip.write_bytes(bytes(3600 + 60))
+        self.skip(3600 + 60)
         self.assertIn("held 1 MiB for 1h", self.finish(hold)[0])
         self.assertEqual(self.used(), [0, 0])
         self.gpuwire("run", "-n2", "true")

@@ -140,7 +140,7 @@ class Signals(Box):
         return process, screen, lambda keys: os.write(screen.fileno(), keys)
 
     def test_a_signal_to_gpuwire_reaches_the_job(self):
-        script = "trap 'kill $!; exit 42' TERM HUP USR1; sleep 1000 >&- 2>&- & echo $$; wait"
+        script = "trap 'kill -9 $!; exit 42' TERM HUP USR1; sleep 1000 >&- 2>&- & echo $$; wait"
         for way in BOTH_WAYS:
             for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1):
                 process = self.job(*way, command=("sh", "-c", script))

@@ -7,7 +7,7 @@ import os
 import pwd
 import time
 
-from box import GIB, JOB, VISIBLE, Box, main, uuid
+from box import GIB, JOB, VISIBLE, Box, main, read_line, read_until, uuid
 
 ME = pwd.getpwuid(os.geteuid()).pw_name
 NASTY = "\x1b[2J\r\n\x9b\u202e%s%n"
@@ -26,7 +26,7 @@ class Status(Box):
             claimed, used, idle = status["gpus"]
             self.expect(claimed, device=f"{vendor}:0", state="claimed", processes=[])
             (claim,) = claimed["claims"]
-            self.expect(claim, user=ME, pid=job.job, limit_ms=7_200_000)
+            self.expect(claim, user=ME, pid=job.job, limit_ms=7_200_000, until=claim["since"] + 7200)
             self.assertEqual(claim["command"], "sh -c 'echo $$; exec cat'")
             self.assertTrue(before <= claim["since"] <= time.time())
             self.expect(used, state="in use", used_bytes=3 * GIB, free_bytes=13 * GIB, claims=[])
@@ -40,10 +40,24 @@ class Status(Box):
             table, _ = self.gpuwire("status")
             self.assertRegex(table, rf"{vendor}:1 .* 3 GiB +13 GiB +40% +200 W +in use\n")
             self.assertRegex(table, rf"claimed by {ME} \(pid {job.job}\) since 2.*: sh -c")
+            self.assertRegex(table, r", until 2\S+ \S+ \((2h|1h5\dm) left\): ")
             self.assertIn(f"process {outsider.pid} of {ME}, 3 GiB: ", table)
             self.assertIn("waits for 2 GPUs with 14 GiB free", table)
             self.doCleanups()
             self.setUp()
+
+    def test_watch(self):
+        screen, device = self.terminal()
+        self.start(self.program, "status", "--watch", stdout=device)
+        lines = self.start(self.program, "status", "--watch", "--json")
+        self.assertEqual(json.loads(read_line(lines.stdout))["gpus"][0]["state"], "idle")
+        self.assertTrue(read_until(screen, b"idle").startswith("\x1b[H\x1b[2J"))
+        self.job()
+        self.assertIn("\x1b[2J", read_until(screen, b"no time limit"))
+        wait = iter(lambda: json.loads(read_line(lines.stdout))["gpus"][0]["state"], "claimed")
+        self.assertLessEqual(set(wait), {"idle"})
+        lines.stdout.close()
+        self.assertEqual(lines.wait(), 1)
 
     def test_it_writes_nothing(self):
         self.assertIn("Nobody is waiting", self.gpuwire("status")[0])

@@ -8,7 +8,7 @@ import shutil
 import stat
 import unittest
 
-from box import BUILD, Box, main, uuid, wait_for
+from box import BUILD, JOB, Box, main, read_until, uuid, wait_for
 
 ALICE, BOB = 61001, 61002
 
@@ -41,6 +41,38 @@ class Users(Box):
         self.finish(alice)
         self.finish(self.running(bob))
         self.finish(self.running(again))
+
+    def test_only_its_owner_can_use_or_end_a_hold(self):
+        hold = self.hold("--memory=1G", user=ALICE)
+        bob = self.waiter(user=BOB)
+        for user in (BOB, 0):
+            self.assertFalse(self.tries("--memory=1B", user=user))
+            self.assertIn("no hold", self.gpuwire("release", user=user, status=1)[1])
+        alice = self.job(user=ALICE)
+        self.finish(hold)
+        self.assertEqual([waiter["uid"] for waiter in self.status()["queue"]], [BOB])
+        self.finish(alice)
+        self.running(bob)
+
+    def test_hidepid_hides_commands_here_too(self):
+        mount = 'mount -t proc -o hidepid=2 proc /proc && exec "$@"'
+        if self.start("unshare", "-pfm", "sh", "-c", mount, "sh", "true").wait():
+            self.skipTest("cannot mount /proc with hidepid")
+        self.install("cuda", 2)
+        self.job(command=(*JOB, "PUBLIC"), user=ALICE)
+        script = f"""
+            as() {{ id=$1; shift; setpriv --reuid $id --regid $id --clear-groups "$@"; }}
+            mkfifo -m 666 started
+            as {ALICE} {self.program} run sh -c 'echo > started; read x; :' SECRET <&3 &
+            read x < started
+            as {BOB} {self.program} status --json; as {ALICE} {self.program} status --json
+            cat claims/claim.*; echo end; read x"""
+        command = ("unshare", "-pfm", "sh", "-c", mount, "sh", "sh", "-c", f"exec 3<&0; {script}")
+        process = self.start(*command)
+        bob, alice, files = read_until(process.stdout, b"end\n").split("\n", 2)
+        self.assertEqual([c["claims"][0]["command"] for c in json.loads(bob)["gpus"]], [None] * 2)
+        self.assertIn("SECRET", alice)
+        self.assertEqual(("PUBLIC" in files, "SECRET" in files), (True, False))
 
     def test_canhazgpu_30_what_a_killed_user_leaves_blocks_nobody(self):
         alice = self.job(user=ALICE)

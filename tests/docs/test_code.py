@@ -25,9 +25,9 @@ SHORTENED = {
 }
 # The user's own programs. Each fails unless it was given its cards.
 JOBS = {
-    "train.py": "import os\nassert os.environ['CUDA_VISIBLE_DEVICES'].count('GPU-') == 2\n",
-    "run.sh": 'case $CUDA_VISIBLE_DEVICES in GPU-*,GPU-*,GPU-*,GPU-*) ;; *) exit 1 ;; esac\n',
-    "eval": "#!/bin/sh\ncase $CUDA_VISIBLE_DEVICES in GPU-*) ;; *) exit 1 ;; esac\n",
+    "train.py": "import os\nassert os.environ['CUDA_VISIBLE_DEVICES'] == '0,1'\n",
+    "run.sh": 'case $CUDA_VISIBLE_DEVICES in 0,1,2,3) ;; *) exit 1 ;; esac\n',
+    "eval": "#!/bin/sh\ncase $CUDA_VISIBLE_DEVICES in [0-3]) ;; *) exit 1 ;; esac\n",
 }
 
 

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""run, hold and status on a real NVIDIA GPU that nobody else uses, against nvidia-smi.
+"""run, hold, release and status on a real NVIDIA GPU that nobody else uses, against nvidia-smi.
 
 usage: test_sharing.py BUILD [UNITTEST_OPTION...]
 
@@ -10,6 +10,7 @@ import importlib.util
 import json
 import os
 import shutil
+import signal
 import statistics
 import subprocess
 import sys
@@ -25,6 +26,16 @@ data = torch.ones(1 << 28, device="cuda")
 print(torch.cuda.device_count(), torch.cuda.get_device_properties(0).uuid, int(data[:7].sum()))
 sys.stdout.flush()
 sys.stdin.read()
+"""
+# Takes no context until it is told to, as a program that loads its data first.
+LATE = """
+import ctypes, os, signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+print(os.getpid(), flush=True)
+signal.sigwait([signal.SIGUSR1])
+cuda, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+print(cuda.cuInit(0), cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0), flush=True)
+signal.pause()
 """
 
 
@@ -80,6 +91,40 @@ class Sharing(unittest.TestCase):
         self.assertEqual(waiter.stdout.readline(), expected)
         self.assertEqual(self.card()["claims"][0]["pid"], waiter.pid)
         self.finish(waiter)
+
+    def test_the_job_gets_nvidia_smis_number(self):
+        given = self.finish(self.start(self.program, "run", "printenv", "CUDA_VISIBLE_DEVICES"))
+        self.assertEqual(given.splitlines(), smi("gpu=index"))
+        del self.env["CUDA_VISIBLE_DEVICES"]
+        words = ("run", f"--gpus={self.uuid}", "printenv", "CUDA_VISIBLE_DEVICES")
+        self.assertEqual(self.finish(self.start(self.program, *words)), given)
+
+    def test_a_job_takes_over_a_hold_and_release_ends_one(self):
+        hold = self.hold("--memory=2G", "--load=0.5")
+        words = ("nvidia-smi", "--id=0", "--query-gpu=memory.used", "--format=csv,noheader,nounits")
+        used = self.finish(self.start(self.program, "run", "--wait=0", *words))
+        self.assertLess(int(used), 200)
+        self.finish(hold)
+        hold = self.hold("--memory=2G")
+        self.assertEqual(self.finish(self.start(self.program, "release")), "released cuda:0\n")
+        self.assertEqual(smi("compute-apps=pid"), [])
+        self.finish(hold)
+
+    def test_a_background_process_on_the_card_keeps_the_claim(self):
+        job = self.start(self.program, "run", "sh", "-c", '"$@" &', "sh", sys.executable, "-c", LATE)
+        pid = int(job.stdout.readline())
+        try:
+            self.assertEqual(job.wait(LIMIT_S), 0)
+            self.assertTrue(self.card()["claims"][0]["background"])
+            os.kill(pid, signal.SIGUSR1)
+            self.assertEqual(job.stdout.readline(), "0 0\n")
+            if smi("compute-apps=pid") != [str(pid)]:
+                self.skipTest("the driver gives another namespace's pids")
+            time.sleep(35)  # a process that only slept would have lost the claim by now
+            self.assertEqual(self.card()["state"], "claimed")
+        finally:
+            os.kill(pid, signal.SIGKILL)
+        self.finish(self.start(self.program, "run", "--wait=20s", "true"))
 
     def test_nvidia_smi_sees_a_hold(self):
         hold = self.hold("--memory=2G")
