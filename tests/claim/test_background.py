@@ -62,7 +62,8 @@ class Background(Trainers):
         def sleeps():
             return int(re.findall(r"\nvoluntary_ctxt_switches:\s(\d+)", status_of(watcher))[0])
 
-        (watcher,) = (p for p in Path("/proc").glob("[0-9]*") if f"PPid:\t{keeper}\n" in status_of(p))
+        everyone = Path("/proc").glob("[0-9]*")
+        (watcher,) = (each for each in everyone if f"PPid:\t{keeper}\n" in status_of(each))
         wait_for(lambda: "libnvidia-ml" in (watcher / "maps").read_text(), "the watcher to start")
         before = sleeps()
         wait_for(lambda: sleeps() >= before + 2, "a reading")
@@ -85,9 +86,11 @@ class Background(Trainers):
 
     def test_a_sleeping_daemon_loses_the_claim_and_is_left_alone(self):
         process = self.leave("--time=1h")
-        with self.between_looks(31):
-            self.assertEqual(self.states(), ["claimed"])
-        self.assertEqual(self.states(), ["idle"])
+        # The first look may still find that it has computed, to start.
+        for seconds, state in ((10, "claimed"), (31, "idle")):
+            with self.between_looks(seconds):
+                wait_for(lambda: state_of(process.job) == "S", "it to sleep")
+            self.assertEqual(self.states(), [state])
         self.assertNotEqual(state_of(process.job), "Z")
 
     def test_one_that_computes_keeps_it_longer_but_not_for_ever(self):

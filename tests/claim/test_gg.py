@@ -74,6 +74,7 @@ class Gg(Box):
         ):
             self.assertRegex(self.gg(*self.script(content), status=status)[1], cause)
         self.assertIn("python x.py", self.gg(*self.script(b"import os\n", "x.py"), status=126)[1])
+        self.assertIn("blank", self.gg("1", "1", "0", " ", status=2)[1])
         for word in ("run.sh > log", "run.sh $HOME", "run.sh `true`", "run.sh 'a"):
             self.assertIn("sh -c", self.gg("1", "1", "0", word, status=2)[1])
 

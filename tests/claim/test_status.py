@@ -26,7 +26,8 @@ class Status(Box):
             claimed, used, idle = status["gpus"]
             self.expect(claimed, device=f"{vendor}:0", state="claimed", processes=[])
             (claim,) = claimed["claims"]
-            self.expect(claim, user=ME, pid=job.job, limit_ms=7_200_000, until=claim["since"] + 7200)
+            self.expect(claim, user=ME, pid=job.job, limit_ms=7_200_000)
+            self.assertEqual(claim["until"], claim["since"] + 7200)
             self.assertEqual(claim["command"], "sh -c 'echo $$; exec cat'")
             self.assertTrue(before <= claim["since"] <= time.time())
             self.expect(used, state="in use", used_bytes=3 * GIB, free_bytes=13 * GIB, claims=[])

@@ -135,7 +135,8 @@ class Usage(Case):
         self.assertIn("no GPU", self.error("ping", "-d", "gpu"))
         self.env |= STAND_IN | {"FAKE_GPUS": "2"}
         wide = "\uff43\uff55\uff44\uff41\uff1a\uff11"
-        for typed, device in {"CUDA:1": "cuda:1", "cpu": "host", "GPU": "cuda:0", "gpu:1": "cuda:1", wide: "cuda:1"}.items():
+        second = dict.fromkeys(("CUDA:1", "gpu:1", wide), "cuda:1")
+        for typed, device in (second | {"cpu": "host", "GPU": "cuda:0"}).items():
             words = ("--transport=TCP", "--size=\uff14\u3000k", "--timeout=00:01:00")
             result = self.result("ping", "-d", typed, *words)
             self.expect(result, device=device, transport="tcp", bytes=4096)

@@ -21,7 +21,7 @@ ELSEWHERE = [
     ("security.md", "ssh HOST", "it needs another host"),
     ("hardware.md", "cmake -S", "it is tests/conformance, on a real card"),
     ("performance.md", "bench/", "it is the benchmark, which needs a GPU"),
-    ("sharing.md", "gpuwire hold --gpus", "its hold must last; tests/claim/test_takeover.py has it"),
+    ("sharing.md", "gpuwire hold --gpus", "tests/claim/test_takeover.py does the same"),
     ("testing.md", "tests/lab/", "tests/cli/test_lab.py and tests/cluster boot the labs"),
     ("testing.md", "tests/gpu/run", "it is the test suite, on a real GPU"),
 ]

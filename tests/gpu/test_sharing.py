@@ -111,7 +111,8 @@ class Sharing(unittest.TestCase):
         self.finish(hold)
 
     def test_a_background_process_on_the_card_keeps_the_claim(self):
-        job = self.start(self.program, "run", "sh", "-c", '"$@" &', "sh", sys.executable, "-c", LATE)
+        script = ("sh", "-c", '"$@" &', "sh", sys.executable, "-c", LATE)
+        job = self.start(self.program, "run", *script)
         pid = int(job.stdout.readline())
         try:
             self.assertEqual(job.wait(LIMIT_S), 0)

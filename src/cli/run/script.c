@@ -150,6 +150,8 @@ static int run_file_or_command(char *const *words)
 {
     struct stat info;
 
+    if (!words[0])
+        return MISUSE("SCRIPT is blank");
     int error = stat(words[0], &info) ? errno : S_ISDIR(info.st_mode) ? EISDIR : 0;
     if (error == 0)
         return run_file(words, S_ISREG(info.st_mode));
@@ -170,8 +172,7 @@ int run_script(char *const *words)
     if (strchr(words[0], '$') || wordexp(words[0], &split, WRDE_NOCMD))
         return MISUSE("'%s' is no file, and only a shell can read it; write sh -c before it",
                       words[0]);
-    int status = split.we_wordc ? run_joined(run_file_or_command, split.we_wordv, words + 1)
-                                : MISUSE("SCRIPT is blank");
+    int status = run_joined(run_file_or_command, split.we_wordv, words + 1);
     wordfree(&split);
     return status;
 }
