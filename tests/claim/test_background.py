@@ -43,13 +43,18 @@ class Background(Trainers):
         wait_for(lambda: state_of(keeper) == "S", "the keeper to sleep")
         os.kill(keeper, signal.SIGSTOP)
         yield keeper
-        self.skip(seconds)
-        os.kill(keeper, signal.SIGCONT)
-        # It renews the claim before each look, so the second renewal follows the first look.
-        for _ in range(2):
-            os.utime(claim, (1, 1))
-            self.skip(1)
-            wait_for(lambda: not claim.exists() or claim.stat().st_mtime > 1, "a renewal")
+        with claim.open() as file:
+
+            def renewed_or_ended():
+                return os.stat(file.fileno()).st_mtime > 1 or not claim.exists()
+
+            self.skip(seconds)
+            os.kill(keeper, signal.SIGCONT)
+            # It renews the claim before each look, so the second renewal follows the first look.
+            for _ in range(2):
+                os.utime(file.fileno(), (1, 1))
+                self.skip(1)
+                wait_for(renewed_or_ended, "a renewal")
 
     def await_a_reading(self, keeper):
         """The keeper's child has read the cards once it has gone to sleep twice more."""
