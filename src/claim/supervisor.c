@@ -123,6 +123,7 @@ static void signal_all(const struct watch *watch, int signal_number)
 int supervise(pid_t job, struct pids strangers, int go_fd, int64_t limit_ns, int64_t grace_ns)
 {
     struct watch watch = {.job = job, .strangers = strangers};
+    int64_t deadline = gw_now() + limit_ns;
 
     /* The job's orphans come here, so that the limit reaches them too. */
     prctl(PR_SET_CHILD_SUBREAPER, 1);
@@ -131,7 +132,6 @@ int supervise(pid_t job, struct pids strangers, int go_fd, int64_t limit_ns, int
         return gw_fail(-JOB_FAILED, "cannot start the job: %s", strerror(errno));
     close(go_fd);
 
-    int64_t deadline = gw_now() + limit_ns;
     /* If this process was stopped meanwhile, the keeper may have ended the job. */
     if (watch_until(&watch, &watch.ended, deadline) &&
         (gw_now() < deadline || WIFEXITED(watch.ending))) {

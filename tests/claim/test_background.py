@@ -123,7 +123,8 @@ class Background(Trainers):
         wait_for(lambda: state_of(process.job) == "Z", "its end")
 
     def test_a_job_has_two_minutes_to_save_and_keeps_its_card_meanwhile(self):
-        saver = "trap 'echo saving; read go <&3; echo saved; exit' TERM; echo $$; sleep 1000 & wait"
+        save = "kill -9 $! 2>&-; echo saving; read go <&3; echo saved; exit"
+        saver = f"sleep 1000 & trap '{save}' TERM; echo $$; wait"
         script = 'exec 3<&0; sh -c "$0" & wait'
         process = self.running(self.start(HASTY, "run", "--time=1h", "sh", "-c", script, saver))
         self.skip(3600)
