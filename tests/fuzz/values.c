@@ -108,9 +108,8 @@ static void read_environment(char *text)
 static void read_command_line(char *text)
 {
     const struct command *const commands[] = {
-        &devices_command, &serve_command,  &ping_command, &bench_command,
-        &check_command,   &doctor_command, &run_command,  &hold_command,
-        &release_command, &status_command, NULL};
+        &devices_command, &serve_command, &ping_command, &bench_command,   &check_command,
+        &doctor_command,  &run_command,   &hold_command, &release_command, NULL};
     char **words = lines_of(text);
     struct options options;
     struct endpoint endpoint;
