@@ -17,6 +17,8 @@ from fixture import BUILD, LIMIT_S, read_line, read_until, wait_for
 __all__ = ["BUILD", "LIMIT_S", "read_line", "read_until", "wait_for"]
 
 GIB = 1 << 30
+HASTY = BUILD / "tests/claim/claim_hasty"  # gpuwire, with a clock that Box.skip moves on
+TRAINER = BUILD / "tests/claim/claim_trainer"
 VISIBLE = {
     "cuda": "CUDA_VISIBLE_DEVICES",
     "rocm": "HIP_VISIBLE_DEVICES",
@@ -51,7 +53,12 @@ class Box(fixture.Case):
         self.build = BUILD
         self.env = {k: v for k, v in self.env.items() if not k.endswith("_VISIBLE_DEVICES")}
         self.env |= {"GPUWIRE_CLAIM_DIR": str(self.claims), "FAKE_GPU_STATE": str(self.cards)}
+        self.env["SKIP_FILE"] = str(self.folder / "skip")
         self.install("cuda", 1)
+
+    def skip(self, seconds):
+        with open(self.env["SKIP_FILE"], "ab") as file:
+            file.write(bytes(seconds))
 
     @property
     def program(self):
@@ -100,6 +107,9 @@ class Box(fixture.Case):
     def states(self):
         return [card["state"] for card in self.status()["gpus"]]
 
+    def used(self):
+        return [card["used_bytes"] for card in self.status()["gpus"]]
+
     def running(self, process):
         """Waits for JOB to start."""
         process.job = self.kill_at_end(int(read_line(process.stdout)))
@@ -132,6 +142,14 @@ class Box(fixture.Case):
         self.assertIn(process.returncode, (0, 124), err)
         if process.returncode == 0:
             self.await_release(process.pid)
+        return process.returncode == 0
+
+    def can_hold(self, *words, **options):
+        """Whether a hold gets its cards at once. Unlike a job, it takes over no other hold."""
+        words = ("hold", "--wait=0", "--memory=1B", "--time=1ms", *words)
+        process = self.start(self.program, *words, **options)
+        _, err = process.communicate(timeout=LIMIT_S)
+        self.assertTrue(process.returncode == 0 or b"gave up waiting" in err, err)
         return process.returncode == 0
 
     def await_release(self, pid):

@@ -28,6 +28,23 @@ class Choosing(Box):
         words = ("--gpus=0", "env", "CUDA_DEVICE_ORDER=PCI_BUS_ID")
         self.assertEqual(self.seen(*words, env={"FAKE_REVERSED": "1"}), [3])
 
+    def test_the_job_gets_numbers_that_mean_the_same_to_cuda_and_nvml(self):
+        self.install("cuda", 4)
+        show = ("sh", "-c", "echo $CUDA_VISIBLE_DEVICES $CUDA_DEVICE_ORDER")
+        for env, given, cards in (
+            ({}, "1,0", [1, 0]),
+            ({"FAKE_REVERSED": "1"}, "2,3 PCI_BUS_ID", [2, 3]),
+            ({"FAKE_REVERSED": "1", VISIBLE["cuda"]: "0,2"}, "1,3 PCI_BUS_ID", [1, 3]),
+            ({VISIBLE["cuda"]: f"{uuid(2)},{uuid(0)}"}, "0,2 PCI_BUS_ID", [0, 2]),
+        ):
+            self.assertEqual(self.gpuwire("run", "--gpus=1,0", *show, env=env)[0], f"{given}\n")
+            self.assertEqual(self.seen("--gpus=1,0", env=env), cards)
+
+    def test_and_uuids_where_the_two_count_different_cards(self):
+        self.install("cuda", 4)
+        out, _ = self.gpuwire("run", "printenv", VISIBLE["cuda"], env={"FAKE_VISIBLE": "1,2"})
+        self.assertEqual(out, f"{uuid(1)}\n")
+
     def test_processes_that_number_cards_differently_agree_on_claims(self):
         for vendor, variable in VISIBLE.items():
             with self.subTest(vendor):
@@ -67,6 +84,8 @@ class Choosing(Box):
             "3,1": [3, 1],
             "0, 2-3": [0, 2, 3],
             "cuda:1,2": [1, 2],
+            "0\uff0c\u3000\uff12\u30013": [0, 2, 3],
+            "CUDA:1,gpu:3": [1, 3],
             "cuda": [0, 1, 2, 3],
             f"{uuid(2)},gpu-00": [2, 0],
             "00000000:E1:00.0,e3:00.0": [1, 3],
@@ -93,7 +112,7 @@ class Choosing(Box):
             with self.subTest(vendor):
                 self.install(vendor, 1)
                 self.assertTrue(self.tries())
-                outsider = self.outsider(0, "1")
+                outsider = self.outsider(0, "1B")
                 self.assertFalse(self.tries())
                 outsider.terminate()
                 self.finish(outsider)
@@ -146,6 +165,8 @@ class NeverMet(Box):
             "--gpus=0-99999999999999999999": "no GPU",
             "--gpus=GPU-ff": "no GPU 'GPU-ff'",
             "--gpus=GPU-0": "could be any of",
+            "--gpus=显卡": "no GPU '显卡'",
+            "--gpus=cpu": "no GPU 'cpu'",
             "--gpus=0,0": "twice",
             "--gpus=,": "empty",
             "--gpus=cuda:0,mlu:0": "one vendor",
@@ -179,7 +200,7 @@ class NeverMet(Box):
         for vendor in VISIBLE:
             self.install(vendor, 2)
             self.assertEqual(self.seen(), [1])
-            self.assertEqual(self.seen("--memory=1"), [1])
+            self.assertEqual(self.seen("--memory=1B"), [1])
             self.assertEqual(self.states(), ["unreadable", "idle"])
             self.assertIn(f"cannot tell whether {vendor}:0 is free", self.refused("-n2"))
 
@@ -190,7 +211,7 @@ class NeverMet(Box):
         self.env["FAKE_ODD_PIDS"] = "1"
         for vendor in VISIBLE:
             self.install(vendor, 1)
-            self.outsider(0, "1")
+            self.outsider(0, "1B")
             self.assertFalse(self.tries())
             self.expect(self.status()["gpus"][0]["processes"][0], pid=None, bytes=None)
             self.gpuwire("status")
@@ -218,8 +239,10 @@ class NeverMet(Box):
         suspended.send_signal(signal.SIGCONT)
         self.assertIn("gave up waiting", suspended.said + self.finish(suspended, 124)[1])
 
-    def test_memory_with_no_unit_is_pointed_out(self):
-        self.assertIn("write 16G", self.gpuwire("run", "--memory=16", "true")[1])
+    def test_memory_with_no_unit_is_refused(self):
+        for size in ("16", "16.0", " 16 ", "81920"):
+            self.assertIn("has no unit", self.refused("--memory", size))
+        self.assertIn("write 16G", self.error("hold", "--memory=16", "--time=1s", status=2))
         for size in ("16B", "1048576"):
             self.assertEqual(self.gpuwire("run", "-q", "--memory", size, "true")[1], "")
 
@@ -229,6 +252,7 @@ class NeverMet(Box):
         script.chmod(0o755)
         for command, hint in ((script, "dos2unix"), ("echo hi", "sh -c"), ("A=1", "env NAME")):
             self.assertIn(hint, self.gpuwire("run", command, status=127)[1])
+        self.assertIn("dos2unix", self.gpuwire("run", "bash", "-e", script, status=126)[1])
 
     def test_a_card_that_is_lost_during_the_wait(self):
         outsider = self.outsider(0)
