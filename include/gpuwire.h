@@ -121,7 +121,10 @@ struct gw_device_usage {
 /* What all processes together use of a device. This opens no context. */
 GW_API int gw_device_usage(struct gw_device device, struct gw_device_usage *usage);
 
-/* Reads a kind's name, or one such as "cuda:1". NULL gives the first accelerator, else the host. */
+/*
+ * Reads a kind's name, "cpu", "gpu", or one such as "cuda:1", in any case. NULL gives the first
+ * accelerator, else the host.
+ */
 GW_API int gw_device_find(const char *text, struct gw_device *device);
 
 /* For programs with no GPU runtime of their own. gw_alloc zeroes; gw_copy returns once done. */

@@ -39,7 +39,7 @@ def place_name(place: Place) -> str:
 
 @functools.lru_cache(maxsize=None)
 def find_place(device: str | None) -> Place:
-    return _native.device_find("host" if device == "cpu" else device)
+    return _native.device_find(device)
 
 
 @dataclass(frozen=True)

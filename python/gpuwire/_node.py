@@ -32,11 +32,13 @@ E = TypeVar("E", bound=Event)
 
 _DEFAULT_TIMEOUT = 60.0
 _nodes: weakref.WeakSet[Node] = weakref.WeakSet()
+_exiting = threading.Event()  # one node's closing then is no error for a daemon thread on another
 
 
 @atexit.register
 def _close_all() -> None:
     """While the frameworks still hold the memory that peers can reach."""
+    _exiting.set()
     _native.exiting()
     for node in list(_nodes):
         node.close()
@@ -245,7 +247,7 @@ class Node(Closing):
                 self._cut_off.discard(handle)
             if isinstance(event, wanted):
                 return event
-            if isinstance(event, Gone) and not expected:
+            if isinstance(event, Gone) and not expected and not _exiting.is_set():
                 raise _peer_gone(event)
         return None
 

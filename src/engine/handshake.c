@@ -142,9 +142,9 @@ static int check_version(unsigned oldest, unsigned newest)
     if (oldest <= GW_WIRE_VERSION && GW_WIRE_VERSION <= newest)
         return 0;
     return gw_fail(-EPROTONOSUPPORT,
-                   "one side speaks wire version %d (gpuwire %s) and the other version %u: upgrade "
+                   "one side speaks wire version %d and the other version %u: upgrade "
                    "the older gpuwire",
-                   GW_WIRE_VERSION, GW_VERSION, oldest > GW_WIRE_VERSION ? oldest : newest);
+                   GW_WIRE_VERSION, oldest > GW_WIRE_VERSION ? oldest : newest);
 }
 
 /* Its lanes, and a same-host peer's socket and process descriptor. */

@@ -95,7 +95,8 @@ class Runs(Case):
         self.env |= STAND_IN
         for row in self.run_suite("gpu")["rows"]:
             self.assertGreater(row["measured"], 0)
-            self.assertEqual(row["verdict"] == "not run", "UCX" in row["target"])
+            needs_a_peer = "UCX" in row["target"] or "peer" in row["target"]
+            self.assertEqual(row["verdict"] == "not run", needs_a_peer)
 
     def test_memory_suite_sees_the_staging_buffers(self) -> None:
         self.env |= STAND_IN

@@ -66,11 +66,20 @@ class Ping(Case):
         self.assertIn(devices["rdma_reason"], self.result("ping", "-a", address)["reason"])
         self.assertIn(devices["rdma_reason"], self.error("ping", "--transport", "verbs"))
 
+    def test_plaintext_takes_both_sides(self) -> None:
+        tcp = ("ping", "--transport=tcp")
+        self.expect(self.result(*tcp, "--plaintext"), encrypted=False)
+        usual, willing = self.serve().address, self.serve("--plaintext").address
+        self.expect(self.result(*tcp, "-a", usual, "--plaintext"), encrypted=True)
+        self.expect(self.result(*tcp, "-a", willing), encrypted=True)
+        self.expect(self.result(*tcp, "-a", willing, "--plaintext"), encrypted=False)
+        self.assertIn("--plaintext", self.error("ping", "--encrypt", "--plaintext", status=2))
+
     def test_encryption_takes_tcp_whichever_side_asks(self) -> None:
         self.expect(self.result("ping"), transport="local", encrypted=False, verified=False)
         self.expect(self.result("ping", "--encrypt"), transport="tcp", encrypted=True)
         plain, strict = self.serve().address, self.serve("--encrypt").address
-        self.expect(self.result("ping", "-a", plain, "--transport=tcp"), encrypted=False)
+        self.expect(self.result("ping", "-a", plain, "--transport=tcp"), encrypted=True)
         self.expect(self.result("ping", "-a", plain, "--encrypt"), transport="tcp", encrypted=True)
         self.expect(self.result("ping", "-a", strict), transport="tcp", encrypted=True)
         self.assertIn("encrypt", self.error("ping", "-a", strict, "--transport=local"))

@@ -50,7 +50,7 @@ class Tensors(Case):
         for name, tensor, cause in (
             ("b", array.array("i", [0]), r"'b': it is int32 \(1,\) here, and uint8 \(4,\)"),
             ("c", bytearray(4), "'c': .* none of that name"),
-            ("b", first, "'b': it shares its memory"),
+            ("b", first, "'b': it shares memory with 'a' here"),
             ("b", memoryview(bytearray(8))[::2], "'b': .* not contiguous"),
             ("b", bytes(4), "read-only"),
         ):
@@ -75,7 +75,7 @@ class Tensors(Case):
         self.owner.expose_tensors("tied", dict.fromkeys("ab", tied), "rw")
         self.owner.expose_tensors("apart", apart, "rw")
         remote, near = self.peer.lookup_tensors("tied"), {"a": bytearray(4), "b": bytearray(4)}
-        self.assertRaisesRegex(ValueError, "'b': .* at the peer, and not here", remote.put, near)
+        self.assertRaisesRegex(ValueError, "'b': .* with 'a' at the peer", remote.put, near)
         remote.get(near).wait()
         self.peer.lookup_tensors("apart").put(dict.fromkeys("ab", tied)).wait()
         self.assertEqual([*near.values(), *apart.values()], [b"tied"] * 4)
@@ -107,8 +107,9 @@ class Tensors(Case):
 
     def test_a_bad_description_is_refused(self):
         def described(**fields):
-            tensor = {"shape": [4], "dtype": "uint8", "nbytes": 4, "region": "x", **fields}
-            return json.dumps({"format": "gpuwire tensors 1", "tensors": {"a": tensor}}).encode()
+            tensor = {"shape": [4], "dtype": "uint8", "nbytes": 4, "region": "x", "at": 0}
+            tensors = {"a": tensor | fields}
+            return json.dumps({"format": "gpuwire tensors 2", "tensors": tensors}).encode()
 
         self.owner.expose("x", bytes(4))
         with self.owner.expose("set", described(later="a field of a later version")):
@@ -117,6 +118,7 @@ class Tensors(Case):
             *(pickle.dumps({"a": 1}), b"[" * 100_000, b"[]", b"\xff", bytes((16 << 20) + 1)),
             *(described(shape=[-1]), described(shape=4), described(dtype="\x1b[2J")),
             *(described(nbytes=5), described(region=""), described(region=["x"])),
+            described(at=-1),
         ):
             with self.owner.expose("set", data), self.assertRaisesRegex(ValueError, "not a set"):
                 self.peer.lookup_tensors("set")

@@ -172,13 +172,41 @@ class Transfers(Case):
         self.assertRaisesRegex(ValueError, "bool", layout.get, mask, range(4))
         self.assertRaisesRegex(ValueError, "bool", layout.get, range(4), tuple(mask))
 
+    def test_a_reader_of_notifications_learns_that_the_peer_has_gone(self):
+        self.pair()
+        self.peer.notify(b"last").wait()
+        self.node.close()
+        last = self.owner.next_notification(LIMIT_S)
+        with self.assertRaisesRegex(gpuwire.PeerError, "has gone") as raised:
+            self.owner.next_notification(LIMIT_S)
+        self.assertEqual((last.data, raised.exception.peer), (b"last", last.peer))
+        self.assertRaises(gpuwire.PendingError, self.owner.next_notification, 0)
+
+    def test_a_peer_that_the_reader_cut_off_is_no_error(self):
+        self.pair()
+        self.peer.disconnect()
+        self.assertRaises(gpuwire.PendingError, self.node.next_notification, 0.2)
+
+    def test_a_get_that_lost_only_its_notification_says_so(self):
+        self.pair()
+        source, found = noise(4096), bytearray(4096)
+        remote = self.offer(source)
+        # The owner reads no events, so these use up its credit.
+        for _ in range(70):
+            self.peer.notify(bytes(1 << 16), timeout=LIMIT_S)
+        with self.assertRaises(gpuwire.NotificationError):
+            remote.get(found, notification=bytes(1 << 16), timeout=1).wait()
+        self.assertEqual(found, source)
+
     def test_node_options_reach_the_library(self):
         self.pair(local=False, lanes=3)
         info = self.peer.info
-        self.assertEqual((info.transport, info.lanes, info.encrypted), ("tcp", 3, False))
+        self.assertEqual((info.transport, info.lanes, info.encrypted), ("tcp", 3, True))
         self.assertEqual((info.address, self.peer.rails()), (self.owner.address, []))
         self.pair(encrypt=True)
         self.assertTrue(self.peer.info.encrypted)
+        self.pair(local=False, plaintext=True)
+        self.assertFalse(self.peer.info.encrypted)
         self.assertEqual(self.open(advertise="name:7").listen(LOOPBACK), "name:7")
         self.assertIsNone(self.open().address)
         self.assertRaisesRegex(gpuwire.Error, "nowhere", gpuwire.Node, interface="nowhere")

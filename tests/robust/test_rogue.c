@@ -2,7 +2,9 @@
 /* A key holder that breaks the protocol loses its connection, and costs the owner little else. */
 #include "rogue.h"
 #include "scarce.h"
+#include "transport/tcp/tls.h"
 
+#include <signal.h>
 #include <sys/socket.h>
 
 #define LENGTH MIB
@@ -266,7 +268,32 @@ static void peers_text_is_escaped_in_errors_and_in_the_log(void)
     assert_null(strpbrk(log, "\x1b\a\r\x9b\xff"));
 }
 
+static void older_wire_version_is_refused_and_both_are_named(void)
+{
+    static const uint8_t hello[] = {5, 0, 0, 0, GW_HELLO, 1, 0, 1, 0};
+    const char *key = "the key of an older peer";
+    const int fd = socket_connect(node_listen(node_open(OPTIONS(.key = key))))->fd;
+    char answer[512] = {0};
+    size_t size;
+    struct gw_tls *tls;
+    struct gw_session *session;
+
+    signal(SIGPIPE, SIG_IGN);
+    assert_ok(gw_tls_open(key, &tls));
+    assert_ok(gw_session_open(tls, fd, true, &session));
+    assert_eventually(gw_session_handshake(session) == 0);
+    assert_ok(gw_session_write(session, hello, sizeof hello, &size));
+    assert_eventually(gw_session_read(session, answer, sizeof answer - 1, &size) == 0);
+    gw_session_close(session);
+    gw_tls_close(tls);
+    /* Its length, BYE, a code, and the length of the text. */
+    assert_int_equal(answer[4], GW_BYE);
+    assert_mentions(answer + 10, "wire version 2");
+    assert_mentions(answer + 10, "the other version 1");
+}
+
 static const struct test tests[] = {
+    TEST(older_wire_version_is_refused_and_both_are_named, .only = ONCE),
     TEST(messages_past_their_limits_end_the_connection, .only = ONCE),
     TEST(lane_messages_out_of_turn_end_the_connection, .only = ONCE),
     TEST(notifications_past_the_credit_end_the_connection, .only = ONCE),
