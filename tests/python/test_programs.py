@@ -17,12 +17,14 @@ needs_torch = unittest.skipUnless(importlib.util.find_spec("torch"), "there is n
 
 @needs_torch
 class Examples(Case):
+    folder, transports = SOURCE / "examples", ("local", "tcp")
+
     def check(self, name, ending, *options):
         runs = {
             transport: self.start(
-                sys.executable, SOURCE / "examples" / name, "--transport", transport, *options
+                sys.executable, self.folder / name, "--transport", transport, *options
             )
-            for transport in ("local", "tcp")
+            for transport in self.transports
         }
         for transport, process in runs.items():
             output = self.finish(process, quiet=False)
@@ -34,6 +36,10 @@ class Examples(Case):
 
     def test_weights(self):
         self.check("weights.py", "2 workers pulled 363 tensors 2 times", "--workers=2", "--steps=2")
+
+
+class ExamplesOfRelease01(Examples):
+    folder, transports = SOURCE / "tests/compat/0.1", ("tcp",)
 
 
 @needs_torch

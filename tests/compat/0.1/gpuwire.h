@@ -1,0 +1,541 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * gpuwire moves GPU and host memory between processes and hosts.
+ *
+ *   owner:  gw_open, gw_register, gw_expose, gw_listen
+ *   other:  gw_open, gw_register, gw_connect, gw_lookup, gw_put or gw_get, gw_wait
+ *
+ * Calls return 0 or a negative errno, and gw_last_error() then names the cause. Outputs come last
+ * and are written only on success. Every call is thread-safe, but a handle must not be freed while
+ * another thread uses it. A forked child must not use its parent's handles.
+ *
+ * Option and info structs start with their size, and zero means "default" in every other field:
+ *
+ *   struct gw_options options = {.size = sizeof options, .lanes = 4};
+ *
+ * A NULL options pointer means all defaults. Strings and arrays are copied before a call returns.
+ */
+#ifndef GPUWIRE_H
+#define GPUWIRE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define GW_API __attribute__((visibility("default")))
+
+#define GW_VERSION "0.1.0"
+#define GW_DEFAULT_PORT 20886
+#define GW_FOREVER (-1) /* as any timeout_ms */
+
+/* Past these a call gives -E2BIG. */
+#define GW_MAX_NAME 255            /* bytes in a region's name */
+#define GW_MAX_NOTIFICATION 65536  /* bytes in a notification */
+#define GW_MAX_SEGMENTS 16777216   /* segments in a list, or page indices in a transfer */
+#define GW_MAX_LAYOUT_REGIONS 4096 /* pairs of regions in a layout */
+#define GW_MAX_LANES 32            /* stream sockets to one peer */
+#define GW_MAX_PEERS 4096          /* connections of one node */
+#define GW_MAX_RDMA_PORTS 16       /* that one node uses */
+
+typedef struct gw_node gw_node;       /* an endpoint; owns every handle below */
+typedef struct gw_region gw_region;   /* registered memory of this node */
+typedef struct gw_peer gw_peer;       /* a connection, usable in both directions */
+typedef struct gw_remote gw_remote;   /* memory that a peer has exposed */
+typedef struct gw_list gw_list;       /* segments checked once, posted many times */
+typedef struct gw_layout gw_layout;   /* pairs of regions cut into pages */
+typedef struct gw_request gw_request; /* a transfer or notification under way */
+
+/* The version of the library that was loaded. */
+GW_API const char *gw_version(void);
+
+/* Why this thread's latest failed call failed. Valid until its next call. */
+GW_API const char *gw_last_error(void);
+
+enum gw_log_level { GW_LOG_OFF = 0, GW_LOG_WARN = 1, GW_LOG_INFO = 2, GW_LOG_DEBUG = 3 };
+
+/*
+ * Gets a line of printable ASCII, from any thread, one call at a time. Nodes wait for it, so it
+ * must not block, nor call gpuwire.
+ */
+typedef void gw_log_function(void *context, enum gw_log_level level, const char *line);
+
+/*
+ * Sends the process's log, up to a level, to a function, or to stderr if that is NULL. Once this
+ * returns the previous function is called no more. Until the first call the log goes to stderr, at
+ * the level in GPUWIRE_LOG (off, warn, info or debug); by default off.
+ */
+GW_API int gw_set_log(enum gw_log_level level, gw_log_function *function, void *context);
+
+/* ---- Devices ---- */
+
+enum gw_memory {
+    GW_MEMORY_AUTO = 0,
+    GW_MEMORY_HOST = 1,
+    GW_MEMORY_CUDA = 2, /* NVIDIA */
+    GW_MEMORY_ROCM = 3, /* AMD */
+    GW_MEMORY_DCU = 4,  /* Hygon */
+    GW_MEMORY_MLU = 5,  /* Cambricon */
+};
+
+struct gw_device {
+    enum gw_memory kind;
+    int index; /* as this process's runtime numbers it; 0 for the host */
+};
+
+/* A cudaStream_t, hipStream_t or CNqueue. A NULL handle is the default stream, not no stream. */
+struct gw_stream {
+    void *handle;
+    struct gw_device device; /* GW_MEMORY_AUTO: the device of the (first) local region */
+};
+
+struct gw_device_info {
+    size_t size;
+    struct gw_device device;
+    uint64_t total_bytes;
+    char name[128];
+    char pci_address[32]; /* empty for the host */
+};
+
+/* "host", "cuda", "rocm", "dcu" or "mlu"; NULL for a kind that this library does not have. */
+GW_API const char *gw_memory_name(enum gw_memory kind);
+
+/*
+ * Counts the devices of a kind. This starts the vendor's runtime but opens no context. No runtime,
+ * or no card, is a count of 0; a broken runtime is an error.
+ */
+GW_API int gw_device_count(enum gw_memory kind, int *count);
+GW_API int gw_device_info(struct gw_device device, struct gw_device_info *info);
+
+struct gw_device_usage {
+    size_t size;
+    uint64_t free_bytes;
+    int utilisation; /* percent of the time that the device was busy; -1 if it does not say */
+    int reserved;
+};
+
+/* What all processes together use of a device. This opens no context. */
+GW_API int gw_device_usage(struct gw_device device, struct gw_device_usage *usage);
+
+/* Reads a kind's name, or one such as "cuda:1". NULL gives the first accelerator, else the host. */
+GW_API int gw_device_find(const char *text, struct gw_device *device);
+
+/* For programs with no GPU runtime of their own. gw_alloc zeroes; gw_copy returns once done. */
+GW_API int gw_alloc(struct gw_device device, uint64_t length, void **memory);
+GW_API int gw_free(struct gw_device device, void *memory);
+/* Each of the two pointers is on `device` or on the host. */
+GW_API int gw_copy(struct gw_device device, void *to, const void *from, uint64_t length);
+
+/* ---- Nodes ---- */
+
+enum gw_transport {
+    GW_TRANSPORT_AUTO = 0,
+    GW_TRANSPORT_TCP = 1,
+    GW_TRANSPORT_VERBS = 2,
+    GW_TRANSPORT_LOCAL = 3, /* the same host and user */
+};
+
+/* "auto", "tcp", "verbs" or "local"; NULL for a transport that this library does not have. */
+GW_API const char *gw_transport_name(enum gw_transport transport);
+
+enum gw_node_flags {
+    GW_NO_KERNEL = 1, /* launch no GPU kernel: a copy call a segment. So does GPUWIRE_KERNEL=off */
+    GW_NO_LOCAL = 2,  /* treat a peer on this host like any other */
+    /*
+     * Every payload to or from this node travels under TLS 1.3, whichever side connected. Only TCP
+     * can do that, so a peer that names another transport is refused.
+     */
+    GW_ENCRYPT = 4,
+};
+
+struct gw_options {
+    size_t size;
+    /* The shared secret, of 16 to 1024 bytes. Default: GPUWIRE_KEY, else the key file. */
+    const char *key;
+    /* The network interface for TCP, such as "eth1". Default: whichever the routes choose. */
+    const char *interface;
+    /* The HOST or HOST:PORT that gw_address reports, for use behind NAT. */
+    const char *advertise;
+    /* The RDMA devices to use, such as "mlx5_0,mlx5_1:2". Default: every active port. */
+    const char *rdma_devices;
+    /* Most bytes of staging buffers, 4 MiB or more. Default: 128 MiB. */
+    uint64_t staging_bytes;
+    /* A named transport never falls back to another. */
+    enum gw_transport transport;
+    /* Stream sockets a peer, and threads that drive them. Default: half the CPUs, from 2 to 8. */
+    int lanes;
+    /* The deadline of requests and connects that give none. Default: 60 s. */
+    int timeout_ms;
+    /* Most requests running, or ended with their event unread. Default: 16384. */
+    int max_requests;
+    uint64_t flags;
+    /* Each port's GID: an index, or a network such as "10.1.0.0/16". Default: the most routable. */
+    const char *rdma_gid;
+    int rdma_service_level; /* 0 to 15 */
+    int rdma_traffic_class; /* 0 to 255: four times the DSCP, on RoCE v2 */
+};
+
+GW_API int gw_open(const struct gw_options *options, gw_node **node);
+
+/*
+ * Cancels every request, cuts every peer off and frees every handle of the node. Afterwards nothing
+ * touches registered memory, but for a stopped peer on this host, which is waited for 3 s: to be
+ * sure, deregister first. No other call on the node may be running. NULL is allowed.
+ */
+GW_API void gw_close(gw_node *node);
+
+/*
+ * Accepts peers at HOST:PORT, [IPV6]:PORT, HOST or :PORT. With no host it listens on every address,
+ * with no port on GW_DEFAULT_PORT, and with port 0 on a free one. NULL gives neither. Once a node.
+ */
+GW_API int gw_listen(gw_node *node, const char *address);
+
+/* What peers pass to gw_connect; NULL before gw_listen. Valid until gw_close. */
+GW_API const char *gw_address(gw_node *node);
+
+struct gw_rdma_info {
+    size_t size;
+    char device[64];
+    char gid[48];
+    char fabric[16]; /* "InfiniBand", "RoCE v1" or "RoCE v2" */
+    int port;
+    int gid_index;
+    int mtu;
+    int reserved;
+};
+
+/*
+ * Describes the index-th RDMA port that a node could use. Past the last it gives -ENODEV; for index
+ * 0, gw_last_error() then says why there is none.
+ */
+GW_API int gw_rdma_info(int index, struct gw_rdma_info *info);
+
+/* ---- Regions ---- */
+
+enum gw_access { GW_READ = 1, GW_WRITE = 2 };
+
+enum gw_region_flags {
+    GW_REGION_READ_ONLY = 1, /* never written; read-only host pages are found out unasked */
+};
+
+struct gw_region_options {
+    size_t size;
+    struct gw_device device; /* where the memory must be. Default: find out */
+    uint64_t flags;
+};
+
+struct gw_region_info {
+    size_t size;
+    struct gw_device device; /* for a remote, as its owner numbers it */
+    uint64_t length;
+    uint64_t access; /* what peers may do: GW_READ, GW_WRITE, both or neither */
+};
+
+/* Registers any host or device memory. It must stay allocated until it is deregistered. */
+GW_API int gw_register(gw_node *node, void *memory, uint64_t length,
+                       const struct gw_region_options *options, gw_region **region);
+GW_API int gw_region_info(gw_region *region, struct gw_region_info *info);
+
+/* Lets peers look the region up by name. One name a region, and one region a name (-EEXIST). */
+GW_API int gw_expose(gw_region *region, const char *name, unsigned access);
+
+/* The same, but lookups wait until the work now queued on the stream is done. */
+GW_API int gw_expose_after(gw_region *region, const char *name, unsigned access,
+                           const struct gw_stream *stream);
+
+/*
+ * Withdraws the region at once: its name is free, and peers' transfers fail with -ESTALE. Then
+ * waits for this node's own requests on it, and for peers that reach it directly to let go. One
+ * that has not within 3 s is cut off over verbs, and waited for on this host. On success nobody
+ * reaches the memory, and the handle is freed. On -EBUSY it stays withdrawn and in use: call again.
+ */
+GW_API int gw_deregister(gw_region *region, int timeout_ms);
+
+/* ---- Peers ---- */
+
+enum gw_connect_flags {
+    GW_CONNECT_NONBLOCK = 1, /* return at once; GW_EVENT_CONNECTED or GW_EVENT_GONE follows */
+    GW_CONNECT_RETRY = 2,    /* while nobody listens there, keep trying until the deadline */
+};
+
+struct gw_connect_options {
+    size_t size;
+    unsigned flags;
+    int timeout_ms;
+};
+
+struct gw_peer_info {
+    size_t size;
+    const char *address;         /* valid until the peer is freed, like the other strings */
+    const char *reason;          /* why no faster transport is in use; "" if there is none */
+    const char *error;           /* the cause behind a failed status; else "" */
+    int status;                  /* 0 while connected, -EINPROGRESS before, the cause after */
+    enum gw_transport transport; /* the best that the connection has */
+    int lanes;
+    int encrypted; /* 1 if payloads travel under TLS */
+};
+
+/* Connects to HOST:PORT, [IPV6]:PORT or HOST. A wrong key gives -EACCES. */
+GW_API int gw_connect(gw_node *node, const char *address, const struct gw_connect_options *options,
+                      gw_peer **peer);
+GW_API int gw_peer_info(gw_peer *peer, struct gw_peer_info *info);
+
+/* A working pair of RDMA ports. */
+struct gw_rail_info {
+    size_t size;
+    char device[64];
+    char remote_device[64];
+    int port;
+    int remote_port;
+    int up; /* 0 from a failure until the rail works again */
+    int reserved;
+    uint64_t bytes; /* that this node's own requests moved over it */
+    uint64_t failures;
+};
+
+/* Describes the index-th rail of a connection. Past the last it gives -ENODEV. */
+GW_API int gw_rail_info(gw_peer *peer, int index, struct gw_rail_info *info);
+
+/*
+ * Cuts the peer off and fails its requests. On success no byte moves through this connection any
+ * more, so the ranges that it used can be reused. A stopped peer on this host that has mapped our
+ * memory cannot be made to let go: that gives -EBUSY, so call again. The handle stays valid.
+ */
+GW_API int gw_disconnect(gw_peer *peer, int timeout_ms);
+
+/*
+ * Disconnects without waiting for the peer, drops its unread events other than GW_EVENT_DONE, and
+ * frees the handle. Call it for each peer that gw_connect or GW_EVENT_CONNECTED gave you.
+ */
+GW_API void gw_peer_free(gw_peer *peer);
+
+/* Finds a region that the peer has exposed; -ENOENT if it has none of that name. */
+GW_API int gw_lookup(gw_peer *peer, const char *name, int timeout_ms, gw_remote **remote);
+GW_API int gw_remote_info(gw_remote *remote, struct gw_region_info *info);
+
+/* Requests, lists and layouts that use the remote keep working. */
+GW_API void gw_remote_free(gw_remote *remote);
+
+/* ---- Transfers ---- */
+
+/* Where destinations overlap, each byte comes from one of the segments, not saying which. */
+struct gw_segment {
+    uint64_t local_offset;
+    uint64_t remote_offset;
+    uint64_t length;
+};
+
+enum gw_transfer_flags {
+    /*
+     * Start once every earlier request to this peer has ended. If one of them fails, this one fails
+     * with -ECANCELED, unless you had cancelled that one, or seen its result, before you posted.
+     */
+    GW_FENCE = 1,
+    /* Report the end as GW_EVENT_DONE, even though you take the request's handle. */
+    GW_REPORT = 2,
+    /*
+     * Read the bytes back from the destination's memory and check them against the source's, before
+     * the notification goes. A difference gives -EBADMSG, and the cause names the range. So do
+     * destinations that overlap with different bytes. The remote must be exposed for reading.
+     */
+    GW_VERIFY = 4,
+};
+
+struct gw_transfer_options {
+    size_t size;
+    unsigned flags;
+    int timeout_ms; /* the deadline, counted from the post */
+    uint64_t tag;   /* yours; comes back in gw_request_info */
+    /* If not NULL, the peer gets these bytes as an event once all of this request's have moved. */
+    const void *notification;
+    size_t notification_length; /* may be 0 */
+    /* Start only after the work now queued on this stream. */
+    const struct gw_stream *after;
+    /*
+     * Work queued on this stream from now on waits until the request ends, well or badly, and at
+     * most a second past its failure. Only so many streams of a GPU can wait at once (4 with CUDA's
+     * defaults; fewer on some runtimes); one more gives -EAGAIN.
+     */
+    const struct gw_stream *before;
+};
+
+/*
+ * Posting never blocks: a full queue gives -EAGAIN. A refused post moves nothing. Requests are
+ * unordered unless fenced. With a NULL `request` the end is reported as GW_EVENT_DONE.
+ *
+ * Success means that the bytes are in the destination's memory. After any end, gpuwire no longer
+ * touches the request's local memory. A failure leaves the request's own destination ranges
+ * undefined, and a failed put never lands on top of a put that this node posts later.
+ */
+GW_API int gw_put(gw_region *local, gw_remote *remote, const struct gw_segment *segments,
+                  size_t count, const struct gw_transfer_options *options, gw_request **request);
+GW_API int gw_get(gw_region *local, gw_remote *remote, const struct gw_segment *segments,
+                  size_t count, const struct gw_transfer_options *options, gw_request **request);
+
+/* A notification with no transfer. With `after`, it says "ready once my stream gets here". */
+GW_API int gw_notify(gw_peer *peer, const void *bytes, size_t length,
+                     const struct gw_transfer_options *options, gw_request **request);
+
+/* Lists and layouts may be freed while requests made from them run. */
+GW_API int gw_prepare_list(gw_region *local, gw_remote *remote, const struct gw_segment *segments,
+                           size_t count, gw_list **list);
+GW_API int gw_put_list(gw_list *list, const struct gw_transfer_options *options,
+                       gw_request **request);
+GW_API int gw_get_list(gw_list *list, const struct gw_transfer_options *options,
+                       gw_request **request);
+GW_API void gw_list_free(gw_list *list);
+
+/*
+ * Pairs locals[i] with remotes[i], all of one peer; page n of a region starts at n * page_size. A
+ * transfer then moves between local_pages[k] and remote_pages[k], for each k, in every pair.
+ */
+GW_API int gw_prepare_layout(gw_region *const *locals, gw_remote *const *remotes, size_t count,
+                             uint64_t page_size, gw_layout **layout);
+GW_API int gw_put_pages(gw_layout *layout, const uint32_t *local_pages,
+                        const uint32_t *remote_pages, size_t count,
+                        const struct gw_transfer_options *options, gw_request **request);
+GW_API int gw_get_pages(gw_layout *layout, const uint32_t *local_pages,
+                        const uint32_t *remote_pages, size_t count,
+                        const struct gw_transfer_options *options, gw_request **request);
+GW_API void gw_layout_free(gw_layout *layout);
+
+/* ---- Requests ---- */
+
+enum gw_path { GW_PATH_DIRECT = 1, GW_PATH_STAGED = 2 };
+
+struct gw_request_info {
+    size_t size;
+    uint64_t tag;
+    uint64_t bytes;
+    const char *reason; /* why no faster path was taken; "" if there is none */
+    const char *error;  /* the cause behind a failed status; else "" */
+    int status;         /* as from gw_wait */
+    enum gw_transport transport;
+    enum gw_path path;
+    int reserved;
+};
+
+/*
+ * Gives the request's result: 0, or -ETIMEDOUT at its deadline, -ECANCELED, -ESTALE for a
+ * deregistered region, -ECONNRESET for a lost peer, -EIO for a device or link fault. While it still
+ * runs after timeout_ms (0 just looks), it gives -EINPROGRESS.
+ */
+GW_API int gw_wait(gw_request *request, int timeout_ms);
+
+/*
+ * Gives 0 and the index of a request that has ended, whatever its result, or -EINPROGRESS. NULL
+ * entries are passed over. All must belong to one node.
+ */
+GW_API int gw_wait_any(gw_request *const *requests, size_t count, int timeout_ms, size_t *index);
+
+/* Asks the request to end soon, with -ECANCELED unless it has ended. Wait for it as usual. */
+GW_API void gw_cancel(gw_request *request);
+
+/* The strings are valid until the request is freed. */
+GW_API int gw_request_info(gw_request *request, struct gw_request_info *info);
+
+/* A request that still runs goes on, and its end is reported as GW_EVENT_DONE. */
+GW_API void gw_request_free(gw_request *request);
+
+/* Totals since gw_open, of this node's own requests and rails. They only grow. */
+struct gw_counters {
+    size_t size;
+    uint64_t requests;  /* transfers that have ended */
+    uint64_t errors;    /* those of them that failed */
+    uint64_t bytes;     /* of those that succeeded */
+    uint64_t retries;   /* slices sent again, because the rail that had them failed */
+    uint64_t failovers; /* rails that failed; counted under the direct path */
+};
+
+/* Counts for one transport and path. GW_TRANSPORT_AUTO, or a path of 0, sums over them all. */
+GW_API int gw_counters(gw_node *node, enum gw_transport transport, enum gw_path path,
+                       struct gw_counters *counters);
+
+/* ---- Events ---- */
+
+/* Pass over types that you do not know. */
+enum gw_event_type {
+    GW_EVENT_CONNECTED = 1,    /* a peer came in, or a non-blocking connect succeeded */
+    GW_EVENT_GONE = 2,         /* the last event from a peer; it reaches no memory any more */
+    GW_EVENT_NOTIFICATION = 3, /* `data` and `length` hold the peer's bytes */
+    GW_EVENT_DONE = 4,         /* a request ended; `request` describes it */
+};
+
+struct gw_event {
+    enum gw_event_type type;
+    int status;        /* for GONE and DONE */
+    const char *error; /* the cause behind a failed status; else "" */
+    gw_peer *peer;     /* NULL for DONE */
+    const void *data;
+    size_t length;
+    const struct gw_request_info *request;
+};
+
+/*
+ * Takes the oldest event, or gives -EAGAIN after timeout_ms. An owner need not read events: those
+ * of a peer that came and went unseen are dropped, unless it left notifications.
+ */
+GW_API int gw_next_event(gw_node *node, int timeout_ms, const struct gw_event **event);
+
+/* Every event taken must be freed, before or after gw_close. */
+GW_API void gw_event_free(const struct gw_event *event);
+
+/* A descriptor that polls readable while events wait. Do not read or close it. */
+GW_API int gw_event_fd(gw_node *node, int *fd);
+
+/* ---- Jobs of srun and mpirun ---- */
+
+#define GW_MAX_RANKS 16384 /* past it a call gives -E2BIG */
+
+typedef struct gw_job gw_job; /* the addresses of a launcher's ranks */
+
+struct gw_rank_info {
+    size_t size;
+    const char *launcher; /* "slurm", "openmpi", "hydra", "pmi", "torchrun" or "environment" */
+    int rank;
+    int ranks;
+    int local_rank; /* among those of this host; the rank itself if the launcher does not say */
+    int reserved;
+};
+
+/* Reads this process's place from the environment; -ENOENT if no launcher started it. */
+GW_API int gw_rank_info(struct gw_rank_info *info);
+
+enum gw_job_flags {
+    GW_JOIN_PARTIAL = 1, /* at the deadline, go on without the missing ranks; rank 0 decides */
+};
+
+struct gw_job_options {
+    size_t size;
+    const char *root;   /* rank 0's HOST or HOST:PORT. Default: as the launcher says */
+    const char *folder; /* one that all ranks share, where rank 0 leaves its address instead */
+    int timeout_ms;     /* Default: 60 s */
+    unsigned flags;
+    const char *key; /* as in gw_options: give it here too if you gave it there */
+};
+
+/*
+ * Every rank calls this, once for each of its nodes and in the same order. It makes the node listen
+ * unless it does, and returns with every rank's address. At the earliest deadline of any rank it
+ * gives -ETIMEDOUT, and the cause names the missing ranks. The ranks meet on connections of their
+ * own, so the node gets no peers and no events from it.
+ */
+GW_API int gw_join(gw_node *node, const struct gw_job_options *options, gw_job **job);
+
+/* Where this process reaches a rank; NULL if it is missing. Valid until the job is freed. */
+GW_API const char *gw_rank_address(gw_job *job, int rank);
+
+/* As gw_connect. A missing rank gives -ENOENT. */
+GW_API int gw_connect_rank(gw_job *job, int rank, const struct gw_connect_options *options,
+                           gw_peer **peer);
+
+/* Call it before gw_close. Connections to ranks stay. */
+GW_API void gw_job_free(gw_job *job);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
