@@ -30,7 +30,7 @@ def pack_positions(extents: Iterable[Extent]) -> dict[int, int]:
 def find_conflict(copies: Iterable[Copy]) -> tuple[str, str] | None:
     """Two that write the same byte from different places."""
     furthest = None
-    for copy in sorted(copies):
+    for copy in sorted(copies, key=lambda copy: copy.destination):
         end = furthest.destination + furthest.nbytes if furthest else 0
         if furthest and copy.destination < end:
             if copy.destination - copy.source != furthest.destination - furthest.source:
