@@ -17,7 +17,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from . import _native
-from ._errors import make_error
+from ._errors import BusyError, make_error
 
 Guard = tuple[int, int]  # the address of a word, and the value that it must keep
 Parameters = dict[int, list[Any]]  # by their storage
@@ -25,6 +25,10 @@ Parameters = dict[int, list[Any]]  # by their storage
 _FREEING_METHODS = ("resize_", "_share_fd_cpu_", "_share_filename_cpu_")
 _ANCHORS = "_gpuwire_anchors"
 _WORD = 8
+
+
+class StorageInUse(BusyError, RuntimeError):
+    """PyTorch's own refusal to resize a storage is a RuntimeError, so its callers expect one."""
 
 
 def _read_word(address: int) -> int:
@@ -52,7 +56,7 @@ def _refuse(storage: Any, method: str, pid: int, *arguments: Any) -> Any:
     if os.getpid() != pid or (method != "resize_" and storage.is_shared()):
         return getattr(type(storage), method)(storage, *arguments)
     action = "resized" if method == "resize_" else "moved to shared memory"
-    raise make_error(
+    raise StorageInUse(
         errno.EBUSY,
         f"the tensor's storage cannot be {action} while gpuwire has it registered: first close its"
         " region, set or list, and wait for its requests",

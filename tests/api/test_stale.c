@@ -74,9 +74,9 @@ static void lookup_finds_one_changed_mapping_among_several(void)
     assert_true(is_stale(user));
 }
 
-static void notify_peer(void *peer)
+static void notify_peer(void *side)
 {
-    assert_ends(start_notify(*(gw_peer **)peer, "awake", NULL), 0);
+    assert_ends(start_notify(((struct side *)side)->peer, "awake", NULL), 0);
 }
 
 static void peer_knows_before_it_gets_the_owners_notification(void)
@@ -84,7 +84,7 @@ static void peer_knows_before_it_gets_the_owners_notification(void)
     struct side *user = link_to_mappings(2);
 
     remap_owner(user, 0, 2);
-    run_in(user->other->child, notify_peer, &user->other->peer);
+    run_in(user->other->child, notify_peer, user->other);
     expect_message(user->node, "awake");
     assert_true(is_stale(user));
     assert_status(side_transfer(PUT, user, SEGMENT(0, 0, 1), 1).status, -ESTALE);

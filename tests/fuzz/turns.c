@@ -134,7 +134,9 @@ INSTEAD_OF(bool, gw_condition_wait,
     }
     /* The caller has seen the last turn's results, and still waits. */
     const bool stuck = quiet_turns >= 2;
+    const int64_t alarm_before = next_alarm;
     take_turns();
+    busy |= alarm_before <= now && next_alarm > alarm_before; /* a timer has fired */
     quiet_turns = busy || stuck ? 0 : quiet_turns + 1;
     if (stuck && !busy) {
         const bool something_is_due = GW_MIN(next_alarm, deadline) != GW_NEVER;

@@ -189,6 +189,7 @@ class TorchCases(Case):
         for region in (self.region, second):
             for free in frees:
                 self.assertRaisesRegex(gpuwire.BusyError, "registered", free)
+                self.assertRaises(RuntimeError, free)
             self.assertEqual(self.bytes_of(copy.deepcopy(tensor)), noise(4096))
             region.close()
         remote = self.offer(self.random(4096))

@@ -61,7 +61,7 @@ static void dial(struct endpoint *end)
         gw_remote_free(end->remotes[place]);
     gw_peer_free(end->peer);
     end->peer = connect_to(end->node, owner.address);
-    for (int place = 0; place < owner.places; place++)
+    for (int place = 0; place < PLACES && place < owner.places; place++)
         end->remotes[place] = look_up(end->peer, names[place]);
 }
 
