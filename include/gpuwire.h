@@ -514,6 +514,9 @@ struct gw_job_options {
     int timeout_ms;     /* Default: 60 s */
     unsigned flags;
     const char *key; /* as in gw_options: give it here too if you gave it there */
+    /* Listen only on TCP ports of this range, the same on every rank. Default: any. */
+    int first_port;
+    int last_port;
 };
 
 /*

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Joining a launcher's job, and reaching its ranks. */
 #include "base/error.h"
+#include "base/numbers.h"
 #include "base/sized.h"
 #include "cluster/meeting.h"
 #include "cluster/ranges.h"
@@ -35,6 +36,11 @@ static int read_options(const struct gw_job_options *given, struct gw_job_option
         return gw_fail(-EINVAL, "the job flags 0x%x are unknown", options->flags);
     if (options->timeout_ms < GW_FOREVER)
         return gw_fail(-EINVAL, "a join cannot have a timeout of %d ms", options->timeout_ms);
+    if ((options->first_port || options->last_port) &&
+        (options->first_port < 1 || options->first_port > options->last_port ||
+         options->last_port > UINT16_MAX))
+        return gw_fail(-EINVAL, "%d to %d is no range of ports", options->first_port,
+                       options->last_port);
     return 0;
 }
 
@@ -59,7 +65,10 @@ static int choose_venue(struct gw_meeting *meeting, const struct gw_place *place
     meeting->port_count = !root.host[0] ? 0 : root.port > 0 ? 1 : GW_MEETING_PORTS;
     for (int i = 0; i < meeting->port_count; i++) {
         int drawn = (int)((place->job >> 16 * i) % PORTS_A_CHOICE);
-        meeting->ports[i] = root.port > 0 ? root.port : FIRST_PORT + i * PORTS_A_CHOICE + drawn;
+        meeting->ports[i] = root.port > 0 ? root.port
+                            : options->first_port
+                                ? GW_MIN(options->first_port + i, options->last_port)
+                                : FIRST_PORT + i * PORTS_A_CHOICE + drawn;
     }
 
     if (!options->folder && (options->root || place->root_is_certain))
@@ -71,11 +80,11 @@ static int choose_venue(struct gw_meeting *meeting, const struct gw_place *place
     return status;
 }
 
-static int find_own_address(gw_node *node, struct gw_host_port *own)
+static int find_own_address(gw_node *node, struct gw_port_range range, struct gw_host_port *own)
 {
     char as_host[GW_ADDRESS_SIZE];
 
-    int status = gw_address(node) ? 0 : gw_listen(node, ":0");
+    int status = gw_address(node) ? 0 : gw_listen_within(node, "", range);
     if (status)
         return status;
     /* On every address, a node goes by the host's name, which need not even be a valid one. */
@@ -137,6 +146,7 @@ static int join(gw_job *job, const struct gw_place *place, const struct gw_job_o
         .rank = place->info.rank,
         .ranks = place->info.ranks,
         .partial = options->flags & GW_JOIN_PARTIAL,
+        .range = {options->first_port, options->last_port},
         .deadline = gw_deadline(options->timeout_ms ? options->timeout_ms : DEFAULT_TIMEOUT_MS),
     };
     snprintf(meeting.name, sizeof meeting.name, "gpuwire-%d-job-%016" PRIx64 "-%u",
@@ -144,7 +154,7 @@ static int join(gw_job *job, const struct gw_place *place, const struct gw_job_o
 
     int status = choose_venue(&meeting, place, options);
     if (status == 0)
-        status = find_own_address(job->node, &meeting.own);
+        status = find_own_address(job->node, meeting.range, &meeting.own);
     if (status == 0)
         status = meet(&meeting, options->key);
     if (status == 0)

@@ -20,6 +20,7 @@
 #include "base/codec.h"
 #include "cluster/launcher.h"
 #include "cluster/notice.h"
+#include "cluster/port_range.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -45,6 +46,7 @@ struct gw_meeting {
     bool partial;
     int64_t deadline;
     struct gw_host_port own; /* the caller's node; no host if it listens on every address */
+    struct gw_port_range range;
 
     /* Where to look for rank 0. It takes the first of the ports that is free. */
     char root[GW_HOST_SIZE];

@@ -237,7 +237,7 @@ static int open_doors(struct gw_meeting *meeting, bool *posted)
         status = listen_at(meeting->node, meeting->ports[i]);
     bool findable = status == 0;
     if (!findable && has_folder)
-        status = listen_at(meeting->node, 0);
+        status = gw_listen_within(meeting->node, "", meeting->range);
     if (status)
         return gw_fail(status, "rank 0 %s; give the root as HOST:PORT, with a port that is free",
                        gw_last_error());

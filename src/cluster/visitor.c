@@ -234,7 +234,9 @@ int gw_meeting_visit(struct gw_meeting *meeting)
     int64_t pause = FIRST_PAUSE;
     struct gw_host_port found;
 
-    int status = meeting->ranks > GW_MEETING_SEATS + 1 ? gw_listen(meeting->node, ":0") : 0;
+    int status = meeting->ranks > GW_MEETING_SEATS + 1
+                     ? gw_listen_within(meeting->node, "", meeting->range)
+                     : 0;
     if (status)
         return status;
     rest(&search, meeting->rank * STAGGER);

@@ -4,6 +4,7 @@
  * "status N", "error TEXT", "events N", "own ADDRESS", then "RANK ADDRESS|missing".
  *
  *   ROOT FOLDER TIMEOUT_MS PARTIAL KEY   as in gw_job_options
+ *   FIRST_PORT LAST_PORT                 likewise
  *   LISTEN                               where the node listens beforehand
  *   JOINS                                how many nodes join, one after the other
  */
@@ -45,7 +46,9 @@ static int join(void)
                                      .folder = getenv("FOLDER"),
                                      .timeout_ms = number("TIMEOUT_MS", 0),
                                      .flags = getenv("PARTIAL") ? GW_JOIN_PARTIAL : 0,
-                                     .key = getenv("KEY")};
+                                     .key = getenv("KEY"),
+                                     .first_port = number("FIRST_PORT", 0),
+                                     .last_port = number("LAST_PORT", 0)};
     struct gw_rank_info place = {.size = sizeof place};
     gw_node *node = NULL;
     gw_job *job = NULL;

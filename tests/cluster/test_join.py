@@ -50,6 +50,18 @@ class Join(Joining):
         outcome = self.expect_met(ranks)[0]
         self.assertRegex(outcome["0"] + " " + outcome["1"], r"^127.0.0.5:\d+ 127.0.0.6:\d+$")
 
+    def test_nodes_listen_within_a_range_of_ports(self):
+        for way in (DIRECT, {}):
+            ranks = self.ranks(3, JOINER, FIRST_PORT=4000, LAST_PORT=4003, **way)
+            ports = [outcome["own"].split(":")[-1] for outcome in self.expect_met(ranks)]
+            self.assertLess(set(ports), {"4000", "4001", "4002", "4003"})
+        self.occupy(4010)
+        full = self.rank(0, 2, JOINER, FIRST_PORT=4010, LAST_PORT=4010)
+        self.expect_failure(full, errno.EADDRINUSE, "every port from 4010 to 4010")
+        for first, last in ((0, 5), (5, 4), (1, 65536)):
+            rank = self.rank(0, 2, JOINER, FIRST_PORT=first, LAST_PORT=last)
+            self.expect_failure(rank, errno.EINVAL, "no range of ports")
+
     def test_a_host_name_need_not_resolve_or_be_valid(self):
         self.expect_met(self.ranks(2, *named("<no: such host>"), JOINER))
 
