@@ -1,16 +1,17 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* gpuwire check: every rank of a job against every other. */
-#include "base/address.h"
+/* gpuwire check: every GPU of a job, or of this host, against every other. */
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "cli/check/conduct.h"
 #include "cli/check/orders.h"
 #include "cli/check/output.h"
 #include "cli/check/rounds.h"
+#include "cli/check/setup.h"
+#include "cli/check/values.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #define DEFAULT_BYTES (8 * GW_MIB)
@@ -18,33 +19,16 @@
 #define RANKS_A_SECOND 100 /* that rank 0 can be expected to meet */
 #define MOST_RANKS_UNSAMPLED 256
 #define DEFAULT_SAMPLE 16
-/* Besides rank 0's two for each other rank. */
-#define OWN_DESCRIPTORS 128
 
 static struct {
     const char *root;
     const char *folder;
     const char *report;
     int sample;
+    double min_gb_per_s;
+    struct gw_port_range ports;
     bool strict;
 } given;
-
-static int value_root(const struct option *option, const char *text)
-{
-    struct gw_host_port root;
-
-    if (gw_address_parse(text, &root) || !root.host[0] || root.port == 0)
-        return MISUSE("%s takes HOST, HOST:PORT or [IPV6]:PORT, not '%s'", option->name, text);
-    return value_text(option, text);
-}
-
-static int value_sample(const struct option *option, const char *text)
-{
-    if (strcmp(text, "all") != 0)
-        return value_number(option, text);
-    given.sample = GW_MAX_RANKS;
-    return STATUS_OK;
-}
 
 static const struct option option_root = {0, "--root", "HOST", value_root, &given.root, 0, 0};
 static const struct option option_folder = {
@@ -53,6 +37,10 @@ static const struct option option_report = {
     .name = "--report", .value = "FILE.html", .parse = value_text, .to = &given.report};
 static const struct option option_sample = {0, "--sample",  "N|all", value_sample, &given.sample,
                                             2, GW_MAX_RANKS};
+static const struct option option_min_rate = {
+    .name = "--min-rate", .value = "RATE", .parse = value_rate, .to = &given.min_gb_per_s};
+static const struct option option_ports = {
+    .name = "--ports", .value = "FIRST-LAST", .parse = value_ports, .to = &given.ports};
 static const struct option option_strict = {0, "--strict", NULL, value_switch, &given.strict, 0, 0};
 
 /* ---- Rank 0 ---- */
@@ -85,20 +73,48 @@ static int present(const struct survey *survey, const struct options *options, F
         report_fields(output_fields(survey, &conclusion));
     else
         output_text(survey, &conclusion);
-    json_decref(conclusion.findings);
+    conclusion_free(&conclusion);
     return conclusion.ok ? status : FAIL("%s", conclusion.verdict.text);
 }
 
-static int lead(struct member *self, int rounds, int64_t start_ns)
+static int count_rounds(int ranks, int *rounds)
+{
+    int sample = given.sample;
+
+    if (sample == 0)
+        sample = ranks > MOST_RANKS_UNSAMPLED ? DEFAULT_SAMPLE : ranks;
+    *rounds = GW_MIN(sample, rounds_in_all(ranks));
+    if (*rounds > MAX_PAIRS / ranks)
+        return MISUSE("that is more than %d pairs: for %d ranks, give --sample %d or less",
+                      MAX_PAIRS, ranks, MAX_PAIRS / ranks);
+    return STATUS_OK;
+}
+
+static int measure_all(struct team *team)
+{
+    int rounds;
+
+    if (setup_find_ranks(team))
+        return STATUS_FAILED;
+    int status = count_rounds(team->survey->rank_count, &rounds);
+    return status ? status
+                  : survey_list_pairs(team->survey, rounds) || setup_prepare(team) || conduct(team);
+}
+
+static int lead(struct member *self, int64_t start_ns)
 {
     struct survey survey;
     struct team team = {0};
     FILE *page = NULL;
 
-    int status = survey_open(&survey, self->place.ranks, rounds);
+    int status = survey_open(&survey, self->place.ranks);
     survey.launcher = self->place.launcher;
     survey.bytes = self->options->size;
-    status = status || team_open(&team, self, &survey) || open_page(&page) || conduct(&team);
+    survey.min_gb_per_s = given.min_gb_per_s;
+    survey.expects_rdma = self->options->transport != GW_TRANSPORT_TCP && !self->options->encrypt;
+    status = status || team_open(&team, self, &survey) || open_page(&page);
+    if (status == STATUS_OK)
+        status = measure_all(&team);
     survey.seconds = (double)(gw_now() - start_ns) / 1e9;
     if (status == STATUS_OK)
         status = present(&survey, self->options, page);
@@ -113,60 +129,35 @@ static int lead(struct member *self, int rounds, int64_t start_ns)
 
 /* ---- Every rank ---- */
 
-static int count_rounds(int ranks, int *rounds)
-{
-    int sample = given.sample;
-
-    if (ranks < 2)
-        return MISUSE("one rank makes no pair: start two or more, as in 'srun -N 2 gpuwire check'");
-    if (sample == 0)
-        sample = ranks > MOST_RANKS_UNSAMPLED ? DEFAULT_SAMPLE : ranks;
-    *rounds = GW_MIN(sample, rounds_in_all(ranks));
-    if (*rounds > MAX_PAIRS / ranks)
-        return MISUSE("that is more than %d pairs: for %d ranks, give --sample %d or less",
-                      MAX_PAIRS, ranks, MAX_PAIRS / ranks);
-    return STATUS_OK;
-}
-
-static int allow_descriptors(int ranks)
-{
-    rlim_t needed = OWN_DESCRIPTORS + 2 * (rlim_t)ranks;
-    struct rlimit limit;
-
-    if (getrlimit(RLIMIT_NOFILE, &limit) != 0)
-        return STATUS_OK;
-    limit.rlim_cur = limit.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &limit);
-    if (limit.rlim_max < needed)
-        return FAIL("rank 0 needs %ju open files for %d ranks, and 'ulimit -Hn' allows %ju",
-                    (uintmax_t)needed, ranks, (uintmax_t)limit.rlim_max);
-    return STATUS_OK;
-}
-
 static void note_signal(int number)
 {
     ending_signal = number;
 }
 
-static int join(struct member *member, gw_node **control, bool *dismissed)
+/* Called once there are results worth printing when a launcher ends the job. */
+static void catch_ending_signals(void)
 {
     struct sigaction ending = {.sa_handler = note_signal, .sa_flags = SA_RESTART};
+
+    sigaction(SIGINT, &ending, NULL);
+    sigaction(SIGTERM, &ending, NULL);
+}
+
+static int join(struct member *member, gw_node **control, bool *dismissed)
+{
     struct gw_job_options options = {.size = sizeof options,
                                      .root = given.root,
                                      .folder = given.folder,
                                      .timeout_ms = member->options->timeout_ms,
-                                     .flags = GW_JOIN_PARTIAL};
+                                     .flags = GW_JOIN_PARTIAL,
+                                     .first_port = given.ports.first,
+                                     .last_port = given.ports.last};
 
     if (open_control_node(member->options, control))
         return STATUS_FAILED;
     int result = gw_join(*control, &options, &member->job);
     *dismissed = result == -EACCES; /* rank 0 is there, with another key */
-    if (result < 0)
-        return FAIL("%s", gw_last_error());
-    /* From here on there are results worth printing when a launcher ends the job. */
-    sigaction(SIGINT, &ending, NULL);
-    sigaction(SIGTERM, &ending, NULL);
-    return STATUS_OK;
+    return result < 0 ? FAIL("%s", gw_last_error()) : STATUS_OK;
 }
 
 /* Launchers mix all ranks' messages, and "rank 0 is missing" may be this host's own fault. */
@@ -189,11 +180,12 @@ static int take_part(struct member *member)
     int status = count_rounds(member->place.ranks, &rounds);
     bool misused = status != STATUS_OK;
     if (status == STATUS_OK)
-        status = (rank == 0 && allow_descriptors(member->place.ranks)) ||
+        status = (rank == 0 && team_allow_descriptors(member->place.ranks)) ||
                  join(member, &control, &dismissed);
-    if (status == STATUS_OK)
-        status =
-            rank == 0 ? lead(member, rounds, start) : member_follow(member, control, &dismissed);
+    if (status == STATUS_OK) {
+        catch_ending_signals();
+        status = rank == 0 ? lead(member, start) : member_follow(member, control, &dismissed);
+    }
     if (rank > 0 && !misused)
         sign_cause(member);
     member_close(member);
@@ -206,40 +198,99 @@ static int take_part(struct member *member)
     return status;
 }
 
+/* ---- Ranks that no launcher started ---- */
+
+/* Its starter reads its output, and reports for both if rank 0 is lost. */
+static int be_started_rank(struct member *member)
+{
+    gw_node *control = NULL;
+    bool dismissed;
+
+    report_configure(true, true);
+    catch_ending_signals();
+    int status = open_control_node(member->options, &control);
+    if (status == STATUS_OK &&
+        gw_listen_within(control, member->on_loopback ? LOOPBACK : "", member->ports) < 0)
+        status = FAIL("%s", gw_last_error());
+    if (status == STATUS_OK)
+        report_fields(json_pack("{ss}", "address", strrchr(gw_address(control), ':')));
+    if (report_finish(status) == STATUS_OK)
+        member_follow(member, control, &dismissed);
+    member_close(member);
+    gw_close(control);
+    return STATUS_OK;
+}
+
+static int check_this_host(struct member *member)
+{
+    int64_t start = gw_now();
+    struct token key;
+
+    if (given.root || given.folder)
+        return MISUSE(
+            "%s is for the ranks of a job: start two or more, as in 'srun -N 2 gpuwire check'",
+            given.root ? option_root.name : option_folder.name);
+    /* A key for this run alone, which the started ranks inherit. No thread runs yet. */
+    if (random_token(&key) || setenv("GPUWIRE_KEY", key.text, 1))
+        return FAIL("cannot set GPUWIRE_KEY: %s", strerror(errno));
+    report_message("testing only this host; for a cluster, run 'srun -N 2 gpuwire check' or "
+                   "'mpirun gpuwire check'");
+    catch_ending_signals();
+    int status = lead(member, start);
+    member_close(member);
+    return status;
+}
+
+/* There, a pass would be taken for one of all its nodes. */
+static bool is_in_job_of_several_nodes(void)
+{
+    const char *nodes = getenv("SLURM_JOB_NUM_NODES");
+    return nodes && strtol(nodes, NULL, 10) > 1;
+}
+
 static int run(const struct options *options)
 {
     struct options settled = *options;
-    struct member member = {.options = &settled, .place.size = sizeof member.place};
+    struct member member = {
+        .options = &settled, .place.size = sizeof member.place, .ports = given.ports};
 
+    int result = gw_rank_info(&member.place);
+    if (result == -ENOENT && is_in_job_of_several_nodes())
+        return MISUSE("%s, as in 'srun gpuwire check'", gw_last_error());
+    if (result == -ENOENT)
+        member.place = (struct gw_rank_info){.launcher = "none", .ranks = 1};
+    else if (result < 0)
+        return MISUSE("%s", gw_last_error());
+    member.on_loopback = member.place.ranks == 1;
     if (!settled.size)
         settled.size = DEFAULT_BYTES;
-    int result = gw_rank_info(&member.place);
     if (!settled.timeout_ms)
         settled.timeout_ms = DEFAULT_TIMEOUT_MS + member.place.ranks / RANKS_A_SECOND * 1000;
-    if (result == -ENOENT)
-        return MISUSE("%s, as in 'srun -N 2 gpuwire check' or 'mpirun -n 2 gpuwire check'. With no "
-                      "launcher, try 'gpuwire ping'",
-                      gw_last_error());
-    return result < 0 ? MISUSE("%s", gw_last_error()) : take_part(&member);
+    if (is_started_rank())
+        return be_started_rank(&member);
+    return member.on_loopback ? check_this_host(&member) : take_part(&member);
 }
 
 const struct command check_command = {
     .name = "check",
-    .summary = "under srun or mpirun, test every pair of ranks",
+    .summary = "test every pair of GPUs, of this host or of a job",
     .description =
-        "Run it as 'srun -N 8 gpuwire check' or 'mpirun gpuwire check'. Each rank takes its local\n"
-        "GPU and puts data into every other's. Rank 0 prints throughput and latency, and names\n"
-        "what failed, what is slow, and the host that those have in common.\n",
+        "Run it as 'srun -N 8 gpuwire check' or 'mpirun gpuwire check'. Every GPU of the job puts\n"
+        "data into every other. Rank 0 prints throughput and latency, and names what failed,\n"
+        "what is slow, and the bad hosts. With no launcher it tests this host's GPUs, with\n"
+        "each other and with host memory.\n",
     .options =
         (const struct option_use[]){
             {&option_report, "also write a page with heat maps"},
-            {&option_device, "default: the host's GPUs in turn, else host"},
+            {&option_device, "test only this (default: every GPU, else host)"},
             {&option_size, "of each put (default: 8M)"},
             {&option_sample, "partners a rank (default: all; 16 past 256 ranks)"},
-            {&option_strict, "fail at warnings too, such as a slow pair"},
+            {&option_min_rate, "fail pairs under this, such as 20GB/s or 100Gb/s"},
+            {&option_strict, "fail at warnings too, such as a rank with no GPU"},
             {&option_timeout, "limit on meeting, connecting, measuring (default: 30s)"},
             {&option_root, "where rank 0 is, with an optional :PORT"},
             {&option_folder, "or a shared folder to meet in"},
+            {&option_ports, "listen only on these TCP ports (default: any)"},
             {&option_transport, "how the data travels (default: auto)"},
             {&option_interface, "the network interface to test, such as ib0"},
             {&option_lanes, "TCP streams (default: fits the CPUs)"},

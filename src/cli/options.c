@@ -173,7 +173,7 @@ int options_parse(const struct command *command, char *const *words, struct opti
     int status = STATUS_OK;
     bool takes_operands = command && command->operands;
 
-    given = (struct options){.port = -1};
+    given = (struct options){.port = -1, .words = words};
     while (*words && !(takes_operands && ends_options(*words)))
         if (parse_one(command, &words))
             status = STATUS_USAGE;

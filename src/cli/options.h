@@ -41,6 +41,7 @@ struct options {
     bool help;
     bool version;
     char *const *operands; /* up to NULL */
+    char *const *words;    /* all that were read, for a command that starts itself again */
 };
 
 /* These fill struct options. A subcommand defines any that only it has in its own file. */

@@ -22,9 +22,8 @@
 #define START_LIMIT_NS (120 * GW_SECOND)
 #define STOP_LIMIT_NS (10 * GW_SECOND)
 
-/* This process's environment with another key. Other users can read a command line, but not this.
- */
-static char **environment_with(char *key_setting)
+/* This process's environment, with one NAME=VALUE added or replaced. */
+static char **environment_with(char *setting)
 {
     size_t count = 0;
     while (environ[count])
@@ -33,9 +32,9 @@ static char **environment_with(char *key_setting)
     if (!environment)
         return NULL;
     char **next = environment;
-    *next++ = key_setting;
+    *next++ = setting;
     for (size_t i = 0; i < count; i++)
-        if (strncmp(environ[i], KEY_VARIABLE, strlen(KEY_VARIABLE)) != 0)
+        if (strncmp(environ[i], setting, strcspn(setting, "=") + 1) != 0)
             *next++ = environ[i];
     return environment;
 }
@@ -102,12 +101,9 @@ static void write_command_line(struct command_line *line, const struct options *
         add_word(line, "--gid=%s", options->gid);
 }
 
-static int launch(struct own_peer *peer, char *const *arguments, int output)
+static int launch(struct own_peer *peer, char *const *arguments, char *setting, int output)
 {
-    char key[sizeof KEY_VARIABLE + sizeof peer->key.text];
-
-    snprintf(key, sizeof key, KEY_VARIABLE "%s", peer->key.text);
-    char **environment = environment_with(key);
+    char **environment = environment_with(setting);
     if (!environment)
         return FAIL("out of memory");
     signal(SIGCHLD, SIG_DFL); /* if inherited as ignored, the peer's exit status would be lost */
@@ -162,23 +158,33 @@ static int await_address(struct own_peer *peer, int input)
     return status;
 }
 
-int own_peer_start(struct own_peer *peer, const struct options *options, struct gw_device device)
+int own_peer_run(struct own_peer *peer, char *const *words, char *variable_setting)
 {
-    struct command_line line = {0};
     int ends[2];
 
-    if (random_token(&peer->key))
-        return STATUS_FAILED;
     if (pipe2(ends, O_CLOEXEC) < 0)
         return FAIL("cannot start the peer process: %s", strerror(errno));
-    write_command_line(&line, options, device);
-    int status = line.out_of_memory ? FAIL("out of memory") : launch(peer, line.words, ends[1]);
-    while (line.count > 0)
-        free(line.words[--line.count]);
+    int status = launch(peer, words, variable_setting, ends[1]);
     close(ends[1]);
     if (status == STATUS_OK)
         status = await_address(peer, ends[0]);
     close(ends[0]);
+    return status;
+}
+
+int own_peer_start(struct own_peer *peer, const struct options *options, struct gw_device device)
+{
+    struct command_line line = {0};
+    /* In the environment, because other users can read a command line. */
+    char key[sizeof KEY_VARIABLE + sizeof peer->key.text];
+
+    if (random_token(&peer->key))
+        return STATUS_FAILED;
+    snprintf(key, sizeof key, KEY_VARIABLE "%s", peer->key.text);
+    write_command_line(&line, options, device);
+    int status = line.out_of_memory ? FAIL("out of memory") : own_peer_run(peer, line.words, key);
+    while (line.count > 0)
+        free(line.words[--line.count]);
     return status;
 }
 

@@ -17,6 +17,9 @@ struct own_peer {
 /* Call it from the main thread: the peer is killed when the thread that started it ends. */
 int own_peer_start(struct own_peer *peer, const struct options *options, struct gw_device device);
 
+/* The same for any command line of this program that prints its "address" as serve does. */
+int own_peer_run(struct own_peer *peer, char *const *words, char *variable_setting);
+
 /* Fails if the peer did not end well. Does nothing if there is none. */
 int own_peer_stop(struct own_peer *peer);
 

@@ -9,6 +9,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* Has an entry for each RDMA device, whether or not a process can use it. */
+#define RDMA_DEVICES "/sys/class/infiniband"
+
 struct page {
     char text[PATH_MAX];
 };

@@ -13,7 +13,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define DEVICES "/sys/class/infiniband"
 #define MELLANOX 0x15b3
 #define BEST_MTU 4096
 #define BEST_LINK_MTU 4200 /* with room for RoCE's headers */
@@ -186,7 +185,7 @@ static bool open_device_file(const char *name)
 {
     struct page file = {""};
 
-    for (struct folder_walk verbs = {0}; folder_next(&verbs, DEVICES "_verbs");)
+    for (struct folder_walk verbs = {0}; folder_next(&verbs, RDMA_DEVICES "_verbs");)
         if (strcmp(sysfs_text(verbs.path.text, "ibdev").text, name) == 0)
             file = path_of("/dev/infiniband/%s", verbs.name);
     if (file.text[0])
@@ -293,12 +292,12 @@ void examine_rdma(struct exam *exam)
 {
     bool any = false;
 
-    for (struct folder_walk device = {0}; folder_next(&device, DEVICES); any = true)
+    for (struct folder_walk device = {0}; folder_next(&device, RDMA_DEVICES); any = true)
         if (!other_fabric(device.path.text))
             examine_device(exam, device.path.text);
     if (!exam_has_usable_port(exam))
         doctor_escalate();
-    for (struct folder_walk device = {0}; folder_next(&device, DEVICES);)
+    for (struct folder_walk device = {0}; folder_next(&device, RDMA_DEVICES);)
         if (other_fabric(device.path.text))
             report_other_fabric(exam, device.name, other_fabric(device.path.text));
     for (struct folder_walk device = {0}; folder_next(&device, "/sys/class/cxi"); any = true)

@@ -71,6 +71,45 @@ class Check(Job):
         )
         result = self.survey(self.ranks(2, *CHECK, "--json", "-d", "cuda:1"))
         self.expect(result["pairs"][0], device="cuda:1", remote_device="cuda:1", path="direct")
+        self.expect(result, untested_gpus=[{"host": "localhost", "device": "cuda:0"}])
+
+    def test_gpus_that_no_rank_took_get_ranks_of_their_own(self):
+        self.env |= STAND_IN | {"FAKE_GPUS": "4", "FAKE_PEER_ACCESS": "1"}
+        # Both call their second GPU cuda:1, and both see the host's third.
+        ranks = [
+            self.rank(rank, 2, *CHECK, "--json", CUDA_VISIBLE_DEVICES=visible, LOCAL_RANK=0)
+            for rank, visible in enumerate(("0,1,2", "2,3"))
+        ]
+        result = self.survey(ranks)
+        self.expect_all_passed(result, 4)
+        self.assertEqual(
+            [(rank["device"], rank.get("started_by")) for rank in result["ranks"]],
+            [("cuda:0", None), ("cuda:0", None), ("cuda:1", 0), ("cuda:1", 1)],
+        )
+        self.expect(result, untested_gpus=[], bad_hosts=[])
+
+    def test_with_no_launcher_it_tests_this_host(self):
+        self.env |= STAND_IN | {"FAKE_GPUS": "2"}
+        for options, devices in (
+            ([], ["cuda:0", "cuda:1", "host"]),
+            (["-dhost"], ["host", "host"]),
+        ):
+            result = self.result(*CHECK[1:], *options)
+            self.expect_all_passed(result, len(devices))
+            self.assertEqual([rank["device"] for rank in result["ranks"]], devices)
+            self.expect(result, launcher="none", findings=[])
+        out, err = self.gpuwire(*CHECK[1:], "-d", "cuda:1")
+        self.assertRegex(out, r"\nok +2 of 2 pairs .*; not tested: localhost cuda:0\n$")
+        self.assertIn("only this host", err)
+        self.assertIn("cuda:7", self.error("check", "-d", "cuda:7"))
+        self.assertFalse(self.key_file.exists())
+
+    def test_a_started_rank_that_fails_is_named_and_its_host_is_bad(self):
+        self.env |= STAND_IN | {"FAKE_GPUS": "2"}
+        result = self.result(*CHECK[1:], "--ports=5000-5003", status=1)
+        broken = [rank for rank in result["ranks"] if rank["state"] == "broken"]
+        self.assertIn("every port from 5000 to 5003 is in use", broken[0]["error"])
+        self.expect(result, bad_hosts=["localhost"])
 
     def test_a_rank_without_a_gpu_is_a_warning_unless_strict(self):
         for options, status in (([], 0), (["--strict"], 1)):
@@ -78,6 +117,11 @@ class Check(Job):
             ranks = [self.rank(0, 2, *command, **STAND_IN), self.rank(1, 2, *command)]
             result = self.survey(ranks, status)
             self.expect(result["findings"][0], kind="no_gpu", ranks=[1])
+        report = self.folder / "report.html"
+        command = (*CHECK, "--report", str(report))
+        text = self.output([self.rank(0, 2, *command, **STAND_IN), self.rank(1, 2, *command)])
+        self.assertRegex(text, r"\nno_gpu .*\nwarning +2 of 2 pairs")
+        self.assertNotIn("Passed", report.read_text())
 
     def test_a_rank_that_cannot_get_ready_says_why(self):
         for option, words in (
@@ -92,6 +136,7 @@ class Check(Job):
             self.assertEqual(marked(result, "ok"), all_pairs([0, 2]))
         result = self.survey(self.ranks(2, *CHECK, "--json", "--size=1000T"), 1)
         self.assertRegex(result["findings"][0]["text"], "^ranks 0-1 .* do not fit")
+        self.expect(result, bad_hosts=[])
 
     def test_wrong_data_fails_the_pair(self):
         command = (FAULTY, *CHECK[1:], "--json")
@@ -131,6 +176,14 @@ class Check(Job):
         cells = [given["title"] for tag, given in page.tags if tag == "td" and given]
         self.assertEqual([SHOWN in title for title in cells], 4 * [True])
 
+    def test_bad_hosts_are_a_list_that_is_safe_to_paste(self):
+        hosts = ("good", "gpu-01", "gpu-02.site", "$(reboot)")
+        ranks = [
+            self.rank(i, 4, *named(host), *CHECK, *["--interface=none0"] * (i > 0))
+            for i, host in enumerate(hosts)
+        ]
+        self.assertRegex(self.output(ranks, 1), r"\nbad hosts +gpu-01,gpu-02.site\nnot ok ")
+
     def test_a_report_that_cannot_be_written_fails_the_job(self):
         for path in (str(self.folder / "no/report.html"), "/dev/full"):
             result = self.survey(self.ranks(2, *CHECK, "--json", "--report", path), 1)
@@ -138,12 +191,16 @@ class Check(Job):
         self.expect_all_passed(result, 2)
 
     def test_misuse_says_what_to_do(self):
-        self.assertIn("srun -N 2 gpuwire check", self.error("check", status=2))
+        self.assertIn("srun -N 2 gpuwire check", self.error("check", "--root=head", status=2))
+        self.env |= {"SLURM_JOB_ID": "7", "SLURM_JOB_NUM_NODES": "2"}
+        self.assertIn("srun gpuwire check", self.error("check", status=2))
         for variables, words, expected in (
-            ({"WORLD_SIZE": "1"}, [], "two or more"),
+            ({"WORLD_SIZE": "1"}, ["--folder=/tmp"], "two or more"),
             ({"WORLD_SIZE": "x"}, [], "WORLD_SIZE"),
             ({"WORLD_SIZE": "1024"}, ["--sample=all"], "--sample 256 or less"),
             ({}, ["--sample=1"], "--sample"),
+            ({}, ["--min-rate=10G"], "20GB/s, 100Gb/s"),
+            *(({}, [f"--ports={text}"], "--ports") for text in ("80", "9-5", "0-5", "1-65536", "1-2x")),
             ({}, ["--root=a/b"], "--root"),
             ({}, ["--root=head:0"], "--root"),
         ):

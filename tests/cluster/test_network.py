@@ -3,6 +3,7 @@
 
 import subprocess
 
+from fixture import STAND_IN
 from job import (
     CHECK,
     Job,
@@ -32,6 +33,8 @@ def address(host):
 
 
 class Network(Job):
+    wrapper = ()  # what to put before each rank's command
+
     def setUp(self):
         super().setUp()
         switch = self.add_namespace("switch")
@@ -61,7 +64,7 @@ class Network(Job):
         """Rank i runs on hosts[i]."""
         ranks = []
         for rank, host in enumerate(hosts):
-            there = ("ip", "netns", "exec", self.hosts[host], *named(f"n{host}"))
+            there = ("ip", "netns", "exec", self.hosts[host], *self.wrapper, *named(f"n{host}"))
             ranks.append(self.rank(rank, len(hosts), *there, *CHECK, "--json", *options))
         return self.survey(ranks, status)
 
@@ -80,8 +83,9 @@ class Network(Job):
 
     def test_one_slow_link_is_singled_out(self):
         self.slow_down(1, 3)
-        result = self.check("--root", address(0))
+        result = self.check("--root", address(0), status=1)
         self.expect_all_passed(result, 4)
+        self.expect(result, bad_hosts=[])
         self.assertEqual(marked(result, "slow"), [(1, 3)])
         self.assertEqual([(f["kind"], f["ranks"]) for f in result["findings"]], [("slow", [1, 3])])
         self.assertRegex(result["findings"][0]["text"], r"^rank 1 \(n1\) to rank 3 \(n3\): 0.000")
@@ -89,11 +93,50 @@ class Network(Job):
     def test_a_slow_host_is_what_they_have_in_common(self):
         for host in (0, 1, 3):
             self.slow_down(host, 2)
-        result = self.check("--strict", "--folder", str(self.folder / "meet"), status=1)
+        result = self.check("--folder", str(self.folder / "meet"), status=1)
         self.assertEqual(marked(result, "slow"), [(0, 2), (1, 2), (3, 2)])
         self.assertEqual(
             common(result, "slow"), ["rank 2 (n2) is in all 3 slow pairs, always as the receiver"]
         )
+
+    def test_half_of_the_hosts_are_slow(self):
+        for sender, receiver in all_pairs(HOSTS):
+            if max(sender, receiver) > 1:
+                self.slow_down(sender, receiver)
+        result = self.check("--size=16k", status=1)
+        self.expect(result, bad_hosts=["n2", "n3"])
+        self.assertEqual([p for p in marked(result, "slow") if max(p) < 2], [])
+
+    def test_a_fabric_that_is_slow_everywhere(self):
+        result = self.check("--min-rate=100Mb/s", hosts=[0, 1], status=1)
+        self.assertEqual(marked(result, "slow"), all_pairs([0, 1]))
+        self.expect(self.check("--min-rate=1Mb/s", hosts=[0, 1]), findings=[])
+
+    def test_an_rdma_device_that_is_present_and_unused(self):
+        add = "mount -t tmpfs none /sys/class && mkdir -p /sys/class/infiniband/mlx5_0"
+        self.wrapper = ("sh", "-c", f'{add} && exec "$@"', "sh")
+        result = self.check(hosts=[0, 1], status=1)
+        self.assertEqual(marked(result, "unused_rdma"), all_pairs([0, 1]))
+        self.assertIn("took tcp, though n0 has mlx5_0", result["findings"][0]["text"])
+        self.assertIn("gpuwire doctor", result["error"])
+        self.expect(self.check("--transport=tcp", hosts=[0, 1]), findings=[])
+
+    def test_every_gpu_of_hosts_behind_a_firewall(self):
+        for namespace in self.hosts[:2]:
+            rules = """add table ip t
+                add chain ip t in { type filter hook input priority 0; }
+                add rule ip t in tcp flags == syn tcp dport != 30000-30009 reject with tcp reset
+                """
+            command = ["ip", "netns", "exec", namespace, "nft", "-f", "-"]
+            subprocess.run(command, input=rules, text=True, check=True)
+        self.env |= STAND_IN | {"FAKE_GPUS": "2", "FAKE_PEER_ACCESS": "1"}
+        for venue in (("--root", address(0)), ()):
+            result = self.check("--ports=30000-30009", "--sample=2", *venue, hosts=[0, 1])
+            self.assertEqual(len(marked(result, "ok")), 8)
+            self.assertCountEqual(
+                [(rank["host"], rank["device"]) for rank in result["ranks"]],
+                [(host, gpu) for host in ("n0", "n1") for gpu in ("cuda:0", "cuda:1")],
+            )
 
     def test_a_link_that_swallows_packets_is_singled_out(self):
         nowhere = f"neighbour add {address(2)} lladdr 02:00:00:00:00:99 dev eth0 nud permanent\n"
@@ -107,12 +150,13 @@ class Network(Job):
 
 if __name__ == "__main__":
     isolate()
-    need("tc")
+    need("tc", "nft")
     # The namespaces' names live here, and go with this process's own mounts.
     subprocess.run(["mount", "-t", "tmpfs", "tmpfs", "/run"], check=True)
     trial = "ip link add name v0 type veth peer name v1 && ip link add name br0 type bridge"
     trial += " && tc qdisc add dev v0 root handle 1: htb"
     trial += " && tc filter add dev v0 parent 1: protocol ip u32 match ip dst 192.0.2.1 flowid 1:1"
+    trial += " && nft add table ip t"
     if subprocess.run(["sh", "-c", trial], check=False).returncode:
-        skip_all("this kernel lacks veth, bridges, or tc's htb and u32")
+        skip_all("this kernel lacks veth, bridges, nftables, or tc's htb and u32")
     run_together()

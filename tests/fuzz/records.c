@@ -51,6 +51,12 @@ INSTEAD_OF(const char *, gw_rank_address, (gw_job * job, int rank))
     return job ? __real_gw_rank_address(job, rank) : rank >= 0 && rank < 4 ? "192.0.2.3:3" : NULL;
 }
 
+/* The program that it would start is the fuzzer. */
+INSTEAD_OF(int, own_peer_run, (void))
+{
+    return FAIL("no process starts here");
+}
+
 static void join(void)
 {
     gw_node *node;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The course of a check: getting ready, the rounds, and a second look at what seemed slow. */
+/* The rounds, and a second look at what seemed slow. */
 #include "cli/check/conduct.h"
 
 #include "base/clock.h"
@@ -22,7 +22,7 @@
 #define LEAST_REACH_MS 2000 /* outlasts a lost SYN */
 
 /* The second look gets these, or as long as the rounds took. */
-#define LEAST_LOOK_STEPS (12 + CONTROLS)
+#define LEAST_LOOK_STEPS 12
 #define LEAST_LOOK_NS (20 * GW_SECOND)
 /* So that one burst of other work does not spoil all the measurements of a pair. */
 #define LOOK_PAUSE_MS 100
@@ -36,81 +36,6 @@ struct conductor {
     int stalled_steps;
     double longest_reach_ms; /* of those that succeeded */
 };
-
-static const char *text_of(json_t *answer, const char *field)
-{
-    return json_string_value(json_object_get(answer, field));
-}
-
-/* ---- Getting ready ---- */
-
-/* Numbers distinct keys from 0. */
-static int number_of(json_t *numbers, const char *key)
-{
-    if (!json_object_get(numbers, key))
-        json_object_set_new(numbers, key, json_integer((json_int_t)json_object_size(numbers)));
-    return (int)json_integer_value(json_object_get(numbers, key));
-}
-
-/* Consumes the order. A rank whose answer has an error, or lacks the text `needed`, is broken. */
-static void order_all(struct conductor *conductor, json_t *order, const char *needed)
-{
-    struct survey *survey = conductor->survey;
-
-    for (int i = 0; i < survey->rank_count; i++)
-        team_order(conductor->team, i, json_incref(order));
-    json_decref(order);
-    team_collect(conductor->team);
-    for (int i = 0; i < survey->rank_count; i++) {
-        json_t *answer = conductor->team->lines[i].answer;
-        const char *error = text_of(answer, "error");
-        if (answer && !error && !text_of(answer, needed))
-            error = NONSENSE;
-        if (error && survey->ranks[i].state == RANK_PRESENT) {
-            survey->ranks[i].state = RANK_BROKEN;
-            survey->ranks[i].error = survey_keep(survey, error);
-        }
-    }
-}
-
-/* Before any driver is called, so that a rank which hangs or crashes there has a host. */
-static void learn_hosts(struct conductor *conductor)
-{
-    struct survey *survey = conductor->survey;
-    json_t *machines = json_object();
-    json_t *nodes = json_object();
-
-    order_all(conductor, json_pack("{ss}", "do", "introduce"), "host");
-    for (int i = 0; i < survey->rank_count; i++) {
-        json_t *answer = conductor->team->lines[i].answer;
-        struct rank *rank = &survey->ranks[i];
-        char node[sizeof(struct escaped) + 16];
-        if (!text_of(answer, "host"))
-            continue;
-        rank->host = survey_keep(survey, text_of(answer, "host"));
-        rank->machine = number_of(machines, survey_keep(survey, text_of(answer, "machine")));
-        snprintf(node, sizeof node, "%d %s", rank->machine, rank->host);
-        rank->node = number_of(nodes, node);
-    }
-    survey->node_count = (int)json_object_size(nodes);
-    json_decref(machines);
-    json_decref(nodes);
-}
-
-static void prepare(struct conductor *conductor)
-{
-    struct survey *survey = conductor->survey;
-
-    order_all(conductor, json_pack("{ss sI}", "do", "prepare", "bytes", (json_int_t)survey->bytes),
-              "address");
-    for (int i = 0; i < survey->rank_count; i++) {
-        json_t *answer = conductor->team->lines[i].answer;
-        struct rank *rank = &survey->ranks[i];
-        rank->device = survey_keep(survey, text_of(answer, "device"));
-        rank->address = survey_keep(survey, text_of(answer, "address"));
-        rank->kind = (enum gw_memory)json_integer_value(json_object_get(answer, "kind"));
-    }
-}
 
 /* ---- One step ---- */
 
@@ -133,8 +58,8 @@ static void reach(struct conductor *conductor, json_int_t seed)
     for (int i = 0; i < conductor->step_size; i++) {
         const struct pair *pair = conductor->step[i];
         team_order(team, pair->from,
-                   json_pack("{ss si ss sI si}", "do", "reach", "to", pair->to, "address",
-                             conductor->survey->ranks[pair->to].address, "seed", seed + i,
+                   json_pack("{ss ss sI si}", "do", "reach", "address",
+                             survey_data_address(conductor->survey, pair).text, "seed", seed + i,
                              "limit_ms", limit_ms));
     }
     team_collect(team);
@@ -179,6 +104,7 @@ static bool take_figures(struct survey *survey, struct pair *pair, json_t *sent)
         pair->p99_us = now.p99_us;
     }
     pair->least_us = first ? now.least_us : GW_MIN(pair->least_us, now.least_us);
+    pair->latest_gb_per_s = now.gb_per_s;
     pair->gb_per_s = GW_MAX(pair->gb_per_s, now.gb_per_s);
     return true;
 }
@@ -211,7 +137,7 @@ static void run_step(struct conductor *conductor)
     reach(conductor, seed);
     for (int i = 0; i < conductor->step_size && !ending_signal; i++) {
         const struct pair *pair = conductor->step[i];
-        double prove = pair->group ? GW_MAX(pair->group->gb_per_s, pair->group->alone_gb_per_s) : 0;
+        double prove = pair->group ? judge_rate_to_prove(conductor->survey, pair) : 0;
         if (sender_succeeded(team, pair))
             team_order(team, pair->from, json_pack("{ss sf}", "do", "measure", "prove", prove));
     }
@@ -261,9 +187,10 @@ static int look_again(struct conductor *conductor, int64_t allowed_ns)
 
     if (suspects_open(&suspects, conductor->survey))
         return STATUS_FAILED;
-    for (int step = 0; !ending_signal && (step < LEAST_LOOK_STEPS || gw_now() < end); step++) {
+    while (!ending_signal) {
+        bool in_time = suspects.steps < LEAST_LOOK_STEPS || gw_now() < end;
         report_progress("measuring %d slow pairs again", suspects.count);
-        conductor->step_size = suspects_pick(&suspects, conductor->step);
+        conductor->step_size = suspects_pick(&suspects, in_time, conductor->step);
         if (conductor->step_size == 0)
             break;
         if (conductor->step[0]->measurements > 1)
@@ -276,8 +203,6 @@ static int look_again(struct conductor *conductor, int64_t allowed_ns)
 
 static int run_all(struct conductor *conductor)
 {
-    learn_hosts(conductor);
-    prepare(conductor);
     int64_t start = gw_now();
     run_rounds(conductor);
     int64_t taken = gw_now() - start;

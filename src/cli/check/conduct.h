@@ -4,7 +4,7 @@
 
 #include "cli/check/team.h"
 
-/* Fills the team's survey. What goes wrong with ranks and pairs is a result, not a failure. */
+/* Measures the survey's pairs. What goes wrong with ranks and pairs is a result, not a failure. */
 int conduct(struct team *team);
 
 #endif

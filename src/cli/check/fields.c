@@ -8,6 +8,8 @@ static json_t *rank_fields(const struct survey *survey, int number)
         json_pack("{si ss ss ss}", "rank", number, "state", rank_state_name(rank->state), "host",
                   rank->host, "device", rank->device);
 
+    if (rank->starter >= 0)
+        json_object_set_new(fields, "started_by", json_integer(rank->starter));
     if (rank->state != RANK_PRESENT)
         json_object_set_new(fields, "error", json_string(rank->error));
     return fields;
@@ -25,7 +27,7 @@ static json_t *pair_fields(const struct survey *survey, const struct pair *pair)
         "remote_device", survey->ranks[pair->to].device,
         "bytes", (json_int_t)survey->bytes);
     json_t *result = !pair_passed(pair) ? json_pack("{ss}", "error", say_result(survey, pair).text)
-        : json_pack("{ss ss ss sf sf sf si sb sb}",
+        : json_pack("{ss ss ss sf sf sf si sb sb sb}",
             "transport", gw_transport_name(pair->transport),
             "path", path_name(pair->path),
             "reason", pair->reason,
@@ -34,7 +36,8 @@ static json_t *pair_fields(const struct survey *survey, const struct pair *pair)
             "p99_us", pair->p99_us,
             "measurements", pair->measurements,
             "slow", pair->slow,
-            "slower_path", pair->slower_path);
+            "slower_path", pair->slower_path,
+            "unused_rdma", pair->unused_rdma);
     /* clang-format on */
     json_object_update(fields, result);
     json_decref(result);
@@ -50,8 +53,9 @@ json_t *output_fields(const struct survey *survey, const struct conclusion *conc
         json_array_append_new(ranks, rank_fields(survey, i));
     for (int i = 0; i < survey->pair_count; i++)
         json_array_append_new(pairs, pair_fields(survey, &survey->pairs[i]));
-    return json_pack("{ss sb si sf sO so so}", "launcher", survey->launcher, "sampled",
+    return json_pack("{ss sb si sf sO sO sO so so}", "launcher", survey->launcher, "sampled",
                      survey_is_sampled(survey), "rounds", survey->rounds, "seconds",
-                     survey->seconds, "findings", conclusion->findings, "ranks", ranks, "pairs",
-                     pairs);
+                     survey->seconds, "findings", conclusion->findings, "bad_hosts",
+                     conclusion->bad_hosts, "untested_gpus", survey->left_out, "ranks", ranks,
+                     "pairs", pairs);
 }

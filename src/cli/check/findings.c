@@ -2,6 +2,7 @@
 #include "cli/check/findings.h"
 
 #include "base/numbers.h"
+#include "cli/check/bad_hosts.h"
 #include "cli/check/culprit.h"
 #include "cli/check/judge.h"
 #include "cluster/ranges.h"
@@ -15,6 +16,14 @@ const char *finding_text(const json_t *finding, const char *field)
 {
     const char *text = json_string_value(json_object_get(finding, field));
     return text ? text : "";
+}
+
+bool findings_have(const json_t *findings, const char *kind)
+{
+    for (size_t i = 0; i < json_array_size(findings); i++)
+        if (strcmp(finding_text(json_array_get(findings, i), "kind"), kind) == 0)
+            return true;
+    return false;
 }
 
 /* Consumes `ranks`, which may be NULL. */
@@ -37,25 +46,24 @@ static json_t *list_chosen(const struct survey *survey, const bool *chosen)
     return ranks;
 }
 
-/* Names their host too, if they have one. At least one is chosen. */
-static struct phrase say_ranks(const struct survey *survey, const bool *chosen)
+static void blame(const struct survey *survey, const bool *chosen, struct findings_list *list)
 {
-    struct gw_rank_list list = gw_list_ranks(chosen, survey->rank_count);
-    int first = 0;
+    for (int i = 0; i < survey->rank_count; i++)
+        if (chosen[i] && survey->ranks[i].node >= 0)
+            list->bad_nodes[survey->ranks[i].node] = true;
+}
 
-    while (first + 1 < survey->rank_count && !chosen[first])
-        first++;
-    if (list.count == 1)
-        return say_rank(survey, first);
-    for (int rank = first; rank < survey->rank_count; rank++)
-        if (chosen[rank] &&
-            (survey->ranks[rank].node < 0 || survey->ranks[rank].node != survey->ranks[first].node))
-            return phrase("%s", list.text);
-    return phrase("%s (%s)", list.text, survey->ranks[first].host);
+static bool any_is_present(const struct survey *survey)
+{
+    for (int i = 0; i < survey->rank_count; i++)
+        if (survey->ranks[i].state == RANK_PRESENT)
+            return true;
+    return false;
 }
 
 /* One finding for each cause. */
-static void find_absent(const struct survey *survey, enum rank_state state, json_t *findings)
+static void find_absent(const struct survey *survey, enum rank_state state,
+                        struct findings_list *list)
 {
     bool told[GW_MAX_RANKS] = {false};
     bool chosen[GW_MAX_RANKS];
@@ -71,61 +79,123 @@ static void find_absent(const struct survey *survey, enum rank_state state, json
                         (rest || survey->ranks[i].error == rank->error);
             told[i] |= chosen[i];
         }
-        add(findings, rank_state_name(state),
+        add(list->all, rank_state_name(state),
             phrase("%s: %s", say_ranks(survey, chosen).text, rest ? "other causes" : rank->error),
             list_chosen(survey, chosen));
+        list->fail = true;
+        /* What breaks every rank, such as a wrong option, is no host's fault. */
+        if (any_is_present(survey))
+            blame(survey, chosen, list);
     }
 }
 
-static bool has_any_gpu(const struct survey *survey)
-{
-    for (int i = 0; i < survey->rank_count; i++)
-        if (survey->ranks[i].kind > GW_MEMORY_HOST)
-            return true;
-    return false;
-}
-
-static void find_ranks_without_gpu(const struct survey *survey, json_t *findings)
+static void find_ranks_without_gpu(const struct survey *survey, bool strict,
+                                   struct findings_list *list)
 {
     bool chosen[GW_MAX_RANKS];
     bool some_without = false;
 
     for (int i = 0; i < survey->rank_count; i++) {
-        chosen[i] = survey->ranks[i].kind == GW_MEMORY_HOST;
+        chosen[i] = survey->ranks[i].kind == GW_MEMORY_HOST && survey->ranks[i].starter < 0;
         some_without |= chosen[i];
     }
-    if (some_without && has_any_gpu(survey))
-        add(findings, "no_gpu",
-            phrase("%s used host memory, while other ranks used a GPU",
-                   say_ranks(survey, chosen).text),
-            list_chosen(survey, chosen));
+    if (!some_without || !survey_has_gpu(survey))
+        return;
+    add(list->all, "no_gpu",
+        phrase("%s used host memory, while other ranks used a GPU", say_ranks(survey, chosen).text),
+        list_chosen(survey, chosen));
+    if (strict)
+        blame(survey, chosen, list);
+}
+
+static json_t *find_usable_rdma(const struct survey *survey)
+{
+    json_t *names = json_object();
+    const char *name;
+    json_t *usable;
+
+    for (int i = 0; i < survey->rank_count; i++) {
+        json_object_foreach (survey->ranks[i].rdma, name, usable) {
+            if (json_is_true(usable))
+                json_object_set_new(names, name, json_true());
+        }
+    }
+    return names;
+}
+
+/* A device that works on no host is taken to be uncabled, and matters only if pairs fall to TCP. */
+static void find_unusable_rdma(const struct survey *survey, struct findings_list *list)
+{
+    json_t *usable_somewhere = find_usable_rdma(survey);
+    bool told[GW_MAX_RANKS] = {false};
+    int count = 0;
+
+    for (int i = 0; i < survey->rank_count; i++) {
+        const struct rank *rank = &survey->ranks[i];
+        struct phrase names = {""};
+        const char *name;
+        json_t *usable;
+        json_object_foreach (rank->rdma, name, usable) {
+            if (!json_is_true(usable) && json_object_get(usable_somewhere, name))
+                phrase_append(&names, ", ", escape_string(name).text);
+        }
+        if (!names.text[0] || rank->node < 0 || told[rank->node])
+            continue;
+        told[rank->node] = list->bad_nodes[rank->node] = list->fail = true;
+        if (++count <= MOST_LISTED)
+            add(list->all, "unused_rdma",
+                phrase("host %s cannot use %s, which other hosts can: run 'gpuwire doctor' there",
+                       rank->host, names.text),
+                json_pack("[i]", i));
+    }
+    if (count > MOST_LISTED)
+        add(list->all, "unused_rdma", phrase("and %d more hosts", count - MOST_LISTED), NULL);
+    json_decref(usable_somewhere);
 }
 
 /* ---- Pairs ---- */
 
-static struct phrase say_failure(const struct pair *pair)
+static struct phrase say_failure(const struct survey *survey, const struct pair *pair)
 {
+    (void)survey;
     return phrase("%s", pair->error);
 }
 
-static struct phrase say_slower_path(const struct pair *pair)
+static struct phrase say_reason(const struct pair *pair)
 {
-    return phrase("took %s, where like pairs took %s%s%s%s", say_path(pair).text,
-                  say_path(pair->group->faster->first).text, pair->reason[0] ? " (" : "",
-                  pair->reason, pair->reason[0] ? ")" : "");
+    return pair->reason[0] ? phrase(" (%s)", pair->reason) : phrase("%s", "");
 }
 
-static struct phrase say_slowness(const struct pair *pair)
+static struct phrase say_unused_rdma(const struct survey *survey, const struct pair *pair)
 {
-    struct phrase expected = say_figure(judge_yardstick(pair));
-    const char *alone = pair->group->alone_gb_per_s > 0 ? " when alone" : "";
+    const struct rank *from = &survey->ranks[pair->from];
+    const struct rank *owner = json_object_size(from->rdma) ? from : &survey->ranks[pair->to];
+
+    return phrase("took tcp, though %s has %s%s", owner->host,
+                  escape_string(json_object_iter_key(json_object_iter(owner->rdma))).text,
+                  say_reason(pair).text);
+}
+
+static struct phrase say_slower_path(const struct survey *survey, const struct pair *pair)
+{
+    (void)survey;
+    return phrase("took %s, where like pairs took %s%s", say_path(pair).text,
+                  say_path(pair->group->faster->first).text, say_reason(pair).text);
+}
+
+static struct phrase say_slowness(const struct survey *survey, const struct pair *pair)
+{
+    struct phrase rate = say_figure(pair->gb_per_s);
+    struct phrase best = say_figure(judge_yardstick(pair));
 
     if (judge_lags(pair))
-        return phrase("%s GB/s and %s us, where like pairs reach %s GB/s and %s us",
-                      say_figure(pair->gb_per_s).text, say_figure(pair->p50_us).text, expected.text,
+        return phrase("%s GB/s and %s us, where like pairs reach %s GB/s and %s us", rate.text,
+                      say_figure(pair->p50_us).text, best.text,
                       say_figure(pair->group->p50_us).text);
-    return phrase("%s GB/s, where like pairs reach %s%s", say_figure(pair->gb_per_s).text,
-                  expected.text, alone);
+    if (judge_trails(pair))
+        return phrase("%s GB/s, where like pairs reach %s", rate.text, best.text);
+    return phrase("%s GB/s, where --min-rate asks for %s", rate.text,
+                  say_figure(survey->min_gb_per_s).text);
 }
 
 static bool is_or_may_be_slow(const struct pair *pair)
@@ -133,17 +203,32 @@ static bool is_or_may_be_slow(const struct pair *pair)
     return pair->slow || pair->doubtful;
 }
 
+/* Unused RDMA has a finding of its own. */
+static bool is_on_slower_path(const struct pair *pair)
+{
+    return pair->slower_path && !pair->unused_rdma;
+}
+
+/* Inside a host it is only a warning, since many boards give only some GPUs peer access. */
+static bool is_on_slower_path_between_hosts(const struct pair *pair)
+{
+    return is_on_slower_path(pair) && pair->span == SPAN_HOSTS;
+}
+
 static const struct fault {
     const char *kind;
     const char *pairs;
     bool (*is)(const struct pair *);
     bool (*is_evidence)(const struct pair *); /* towards a culprit */
-    struct phrase (*say)(const struct pair *);
+    bool (*fails)(const struct pair *);       /* without --strict */
+    struct phrase (*say)(const struct survey *, const struct pair *);
 } faults[] = {
-    {"failed", "failed pairs", pair_failed, pair_failed, say_failure},
-    {"slower_path", "pairs on a slower path", pair_took_slower_path, pair_took_slower_path,
-     say_slower_path},
-    {"slow", "slow pairs", pair_is_slow, is_or_may_be_slow, say_slowness},
+    {"failed", "failed pairs", pair_failed, pair_failed, pair_failed, say_failure},
+    {"unused_rdma", "pairs that left RDMA unused", pair_left_rdma_unused, pair_left_rdma_unused,
+     pair_left_rdma_unused, say_unused_rdma},
+    {"slower_path", "pairs on a slower path", is_on_slower_path, is_on_slower_path,
+     is_on_slower_path_between_hosts, say_slower_path},
+    {"slow", "slow pairs", pair_is_slow, is_or_may_be_slow, pair_is_slow, say_slowness},
 };
 
 static void add_culprit(const struct survey *survey, const struct fault *fault,
@@ -181,13 +266,20 @@ static void add_culprit(const struct survey *survey, const struct fault *fault,
                         json_string(kinds[culprit->kind]));
 }
 
-static void find_pairs(const struct survey *survey, const struct fault *fault, json_t *findings)
+static void find_pairs(const struct survey *survey, const struct fault *fault, bool strict,
+                       struct findings_list *list)
 {
+    bool (*fails)(const struct pair *) = strict ? fault->is : fault->fails;
+    json_t *findings = list->all;
     struct culprit culprits[MAX_CULPRITS];
     int count = survey_count(survey, fault->is);
     int culprit_count = count ? find_culprits(survey, fault->is_evidence, fault->is, culprits) : 0;
     int listed = 0;
 
+    if (survey_count(survey, fails) > 0) {
+        list->fail = true;
+        bad_hosts_mark(survey, fault->is_evidence, fails, list->bad_nodes);
+    }
     for (int i = 0; i < culprit_count; i++)
         add_culprit(survey, fault, &culprits[i], findings);
     for (const struct pair *at = survey->pairs; listed < GW_MIN(count, MOST_LISTED); at++) {
@@ -195,7 +287,7 @@ static void find_pairs(const struct survey *survey, const struct fault *fault, j
             continue;
         add(findings, fault->kind,
             phrase("%s to %s: %s", say_rank(survey, at->from).text, say_rank(survey, at->to).text,
-                   fault->say(at).text),
+                   fault->say(survey, at).text),
             json_pack("[ii]", at->from, at->to));
         listed++;
     }
@@ -203,65 +295,21 @@ static void find_pairs(const struct survey *survey, const struct fault *fault, j
         add(findings, fault->kind, phrase("and %d more", count - listed), NULL);
 }
 
-/* ---- The verdict ---- */
-
-static void add_clause(struct phrase *verdict, struct phrase clause)
+void find_all(const struct survey *survey, bool strict, struct findings_list *list)
 {
-    *verdict = phrase("%s%s%s", verdict->text, verdict->text[0] ? "; " : "", clause.text);
-}
-
-static struct phrase say_failures(const struct survey *survey)
-{
-    struct phrase verdict = {""};
-    bool chosen[GW_MAX_RANKS];
-    int failed = survey_count(survey, pair_failed);
-
-    for (enum rank_state state = RANK_MISSING; state <= RANK_LOST; state++) {
-        for (int i = 0; i < survey->rank_count; i++)
-            chosen[i] = survey->ranks[i].state == state;
-        struct gw_rank_list list = gw_list_ranks(chosen, survey->rank_count);
-        if (list.count > 0)
-            add_clause(&verdict, phrase("%s %s %s", say_ranks(survey, chosen).text,
-                                        list.count == 1 ? "is" : "are", rank_state_name(state)));
-    }
-    if (failed > 0)
-        add_clause(&verdict, phrase("%d pair%s failed", failed, plural(failed)));
-    if (survey->interruption)
-        add_clause(&verdict, phrase("signal %d ended the check", survey->interruption));
-    return verdict;
-}
-
-struct conclusion conclude(const struct survey *survey, bool strict)
-{
-    struct conclusion conclusion = {.verdict = say_failures(survey), .findings = json_array()};
-    struct phrase *verdict = &conclusion.verdict;
-    int slow = survey_count(survey, pair_is_slow);
-    int slower = survey_count(survey, pair_took_slower_path);
     int doubtful = survey_count(survey, pair_is_doubtful);
 
+    *list = (struct findings_list){.all = json_array()};
     for (enum rank_state state = RANK_MISSING; state <= RANK_LOST; state++)
-        find_absent(survey, state, conclusion.findings);
+        find_absent(survey, state, list);
+    find_unusable_rdma(survey, list);
     for (size_t i = 0; i < GW_COUNT(faults); i++)
-        find_pairs(survey, &faults[i], conclusion.findings);
-    size_t before = json_array_size(conclusion.findings);
-    find_ranks_without_gpu(survey, conclusion.findings);
-    bool no_gpu = json_array_size(conclusion.findings) > before;
-    conclusion.ok = !verdict->text[0] && !(strict && (slow || slower || no_gpu));
+        find_pairs(survey, &faults[i], strict, list);
+    find_ranks_without_gpu(survey, strict, list);
     if (doubtful > 0)
-        add(conclusion.findings, "unconfirmed",
+        add(list->all, "unconfirmed",
             phrase("%d pair%s looked slow, but could not be measured often enough to say", doubtful,
                    plural(doubtful)),
             NULL);
-
-    add_clause(verdict, phrase("%d of %d pairs moved their data correctly",
-                               survey_count(survey, pair_passed), survey->pair_count));
-    if (slow > 0)
-        add_clause(verdict, phrase("%d %s slow", slow, slow == 1 ? "is" : "are"));
-    if (slower > 0)
-        add_clause(verdict, phrase("%d took a slower path", slower));
-    if (no_gpu)
-        add_clause(verdict, phrase("not every rank has a GPU"));
-    else if (survey->group_count > 0 && !has_any_gpu(survey))
-        add_clause(verdict, phrase("no rank used a GPU"));
-    return conclusion;
+    list->fail |= strict && json_array_size(list->all) > 0;
 }

@@ -16,7 +16,9 @@ enum mark mark_of(const struct pair *pair)
         return MARK_NONE;
     if (!pair_passed(pair))
         return pair_failed(pair) ? MARK_FAILED : MARK_UNTESTED;
-    return pair->slow ? MARK_SLOW : pair->slower_path ? MARK_SLOWER_PATH : MARK_FINE;
+    if (pair->slow)
+        return MARK_SLOW;
+    return pair->slower_path || pair->unused_rdma ? MARK_SLOWER_PATH : MARK_FINE;
 }
 
 double grid_figure(const struct grid *grid, const struct pair *pair)
@@ -85,7 +87,7 @@ struct phrase grid_label(const struct grid *grid, int index)
         return phrase("to %d", end - 1);
     if (rank->node < 0)
         return phrase("(%s)", rank_state_name(rank->state));
-    if (grid->unit == UNIT_HOST || rank->kind <= GW_MEMORY_HOST)
+    if (grid->unit == UNIT_HOST || !shows_device(rank))
         return phrase("%s", rank->host);
     return phrase("%s %s", rank->host, rank->device);
 }

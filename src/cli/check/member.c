@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/quantity.h"
 #include "cli/check/alarm.h"
+#include "cli/check/inventory.h"
 #include "cli/check/orders.h"
 #include "cli/protocol.h"
 
@@ -55,6 +56,7 @@ static void introduce(const struct member *member, json_t *answer)
              (uintmax_t)network.st_ino);
     set_text(answer, "host", host.text);
     set_text(answer, "machine", machine);
+    set_text(answer, "root", member->on_loopback ? LOOPBACK : gw_rank_address(member->job, 0));
 }
 
 /* Ranks of a host take its GPUs in turn. Where each is shown only its own, that is number 0. */
@@ -67,6 +69,19 @@ static int choose_device(const struct member *member, struct gw_device *device)
         return FAIL("%s", gw_last_error());
     if (count > 1 && !(wanted && strchr(wanted, ':')))
         device->index = member->place.local_rank % count;
+    return STATUS_OK;
+}
+
+static int list_devices(const struct member *member, json_t *answer)
+{
+    const char *wanted = member->options->device;
+    struct gw_device device;
+
+    if (choose_device(member, &device))
+        return STATUS_FAILED;
+    set_text(answer, "device", device_name(device).text);
+    json_object_set_new(answer, "fixed", json_boolean(wanted && strchr(wanted, ':')));
+    json_object_set_new(answer, "gpus", inventory_gpus(wanted ? device.kind : GW_MEMORY_AUTO));
     return STATUS_OK;
 }
 
@@ -84,17 +99,18 @@ static int prepare(struct member *member, json_t *order, json_t *answer)
     uint64_t bytes = (uint64_t)json_integer_value(json_object_get(order, "bytes"));
     struct gw_options options = options_for_node(member->options);
     struct gw_device_info info = {.size = sizeof info};
+    const char *host = member->on_loopback && !options.interface ? LOOPBACK : "";
     struct gw_device device;
 
     if (choose_device(member, &device))
         return STATUS_FAILED;
-    set_text(answer, "device", device_name(device).text);
     json_object_set_new(answer, "kind", json_integer(device.kind));
     if (gw_device_info(device, &info) == 0 && bytes > info.total_bytes / 2)
         return FAIL("two buffers of %s do not fit in %s memory", gw_format_size(bytes).text,
                     device_name(device).text);
 
-    if (gw_open(&options, &member->node) < 0 || gw_listen(member->node, ":0") < 0 ||
+    if (gw_open(&options, &member->node) < 0 ||
+        gw_listen_within(member->node, host, member->ports) < 0 ||
         allocate(member->node, &member->outbox, device, bytes) < 0 ||
         allocate(member->node, &member->inbox, device, bytes) < 0 ||
         gw_expose(member->inbox.region, INBOX_NAME, GW_READ | GW_WRITE) < 0)
@@ -105,11 +121,14 @@ static int prepare(struct member *member, json_t *order, json_t *answer)
                                    .verify = member->options->verify};
     const char *address = gw_address(member->node);
     set_text(answer, "address", options.interface ? address : strrchr(address, ':'));
+    if (json_is_true(json_object_get(order, "rdma")) && !is_started_rank())
+        json_object_set_new(answer, "rdma", inventory_rdma(&options));
     return STATUS_OK;
 }
 
 void member_close(struct member *member)
 {
+    started_ranks_stop(&member->started);
     alarm_set(longest_silence_ns(member->options->timeout_ms));
     gw_close(member->node);
     if (member->outbox.memory)
@@ -123,20 +142,12 @@ void member_close(struct member *member)
 
 static int reach(struct member *member, json_t *order, json_t *answer)
 {
-    char address[2 * GW_ADDRESS_SIZE];
-    const char *given;
+    const char *address;
     json_int_t seed;
     int limit_ms;
-    int to;
 
-    if (json_unpack(order, "{si ss sI si}", "to", &to, "address", &given, "seed", &seed, "limit_ms",
-                    &limit_ms) ||
-        !gw_rank_address(member->job, to))
+    if (json_unpack(order, "{ss sI si}", "address", &address, "seed", &seed, "limit_ms", &limit_ms))
         return FAIL("rank 0's order makes no sense");
-    const char *joined = gw_rank_address(member->job, to);
-    int host_length = given[0] == ':' ? (int)(strrchr(joined, ':') - joined) : 0;
-    snprintf(address, sizeof address, "%.*s%s", host_length, joined, given);
-
     int64_t start = gw_now();
     int status = probe_reach(&member->probe, address, limit_ms, (uint64_t)seed);
     json_object_set_new(answer, "ms", json_integer((gw_now() - start) / GW_MS));
@@ -175,7 +186,7 @@ static int inspect(struct member *member, json_t *order)
 
 static bool says(json_t *order, const char *what)
 {
-    const char *said = json_string_value(json_object_get(order, "do"));
+    const char *said = text_of(order, "do");
     return said && strcmp(said, what) == 0;
 }
 
@@ -187,8 +198,12 @@ json_t *member_obey(struct member *member, json_t *order)
     int status = STATUS_OK;
 
     alarm_set(longest_silence_ns(member->options->timeout_ms));
-    if (says(order, "introduce"))
+    if (says(order, "introduce") && !is_started_rank())
         introduce(member, answer);
+    else if (says(order, "list"))
+        status = list_devices(member, answer);
+    else if (says(order, "start") && !is_started_rank())
+        status = started_ranks_start(&member->started, member->options, order, answer);
     else if (says(order, "prepare") && !member->node)
         status = prepare(member, order, answer);
     else if (says(order, "reach") && member->probe.node)

@@ -4,11 +4,16 @@
 #define GW_CLI_CHECK_MEMBER_H
 
 #include "cli/check/measure.h"
+#include "cli/check/started.h"
+#include "cluster/port_range.h"
 
 struct member {
     const struct options *options;
     struct gw_rank_info place;
-    gw_job *job;
+    gw_job *job;      /* NULL unless a launcher started this process and others */
+    bool on_loopback; /* only this host is tested */
+    struct gw_port_range ports;
+    struct started_ranks started;
 
     gw_node *node; /* for the data */
     struct buffer outbox;

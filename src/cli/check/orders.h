@@ -4,10 +4,12 @@
  * object in one notification; any answer may have "error". They travel apart from the data, over
  * TCP, so that a rank whose RDMA is broken can say so.
  *
- *   {"do": "introduce"}                {"host", "machine"}
- *   {"do": "prepare", "bytes"}         {"device", "kind", "address"}
- *   {"do": "reach", "to", "address",   {"ms"} that it took, also to fail
- *    "seed", "limit_ms"}
+ *   {"do": "introduce"}                {"host", "machine", "root"}
+ *   {"do": "list"}                     {"device", "fixed" by -d, "gpus": {DEVICE: PCI ADDRESS}}
+ *   {"do": "start", "devices"}         {"ports"} of the new ranks, as far as they started
+ *   {"do": "prepare", "bytes", "rdma"} {"kind", "address", "rdma": {DEVICE: usable}}
+ *   {"do": "reach", "address", "seed", {"ms"} that it took, also to fail
+ *    "limit_ms"}
  *   {"do": "measure", "prove"}         {"transport", "path", "reason", "gb_per_s", "p50_us",
  *                                       "p99_us", "least_us"}
  *   {"do": "inspect", "seed"}          {}; with no seed, only hang up on the sender
@@ -21,15 +23,23 @@
 #include "base/numbers.h"
 #include "cli/system.h"
 
+#include <jansson.h>
 #include <signal.h>
 
 #define INBOX_NAME "gpuwire-check"
+#define LOOPBACK "127.0.0.1"
 #define NONSENSE "a rank's answer makes no sense: run the same gpuwire on every host"
 /* Waits end this often, to look at ending_signal. */
 #define TICK_MS 100
 
 /* SIGINT or SIGTERM, once one has come. */
 extern volatile sig_atomic_t ending_signal;
+
+/* NULL unless the order or answer has that text. */
+static inline const char *text_of(const json_t *message, const char *field)
+{
+    return json_string_value(json_object_get(message, field));
+}
 
 /* An order has --timeout to be carried out, and its answer a little longer. */
 static inline int64_t answer_time_ns(int timeout_ms)

@@ -3,7 +3,7 @@
 #ifndef GW_CLI_CHECK_OUTPUT_H
 #define GW_CLI_CHECK_OUTPUT_H
 
-#include "cli/check/findings.h"
+#include "cli/check/verdict.h"
 
 #include <stdio.h>
 

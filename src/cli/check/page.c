@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* The HTML report: one file, with no script and nothing to fetch. */
 #include "cli/check/grid.h"
+#include "cli/check/judge.h"
 #include "cli/check/output.h"
 
 #include <math.h>
@@ -29,7 +30,7 @@ static const char head[] =
     ".list td,.list th{padding:.3em 1.2em .3em 0;border-bottom:1px solid #dde;text-align:left;"
     "vertical-align:top}\n"
     ".list td:last-child{overflow-wrap:anywhere}.list td:not(:last-child){white-space:nowrap}\n"
-    ".common{font-weight:600}.wide{overflow-x:auto}\n"
+    ".common{font-weight:600}.wide{overflow-x:auto}.hosts{overflow-wrap:anywhere}\n"
     ".map{border-spacing:2px;font-size:13px;font-variant-numeric:tabular-nums}\n"
     ".map td{min-width:3.3em;height:2.1em;padding:0 .4em;text-align:center}\n"
     ".map th{font-weight:400;color:#566;padding:0}\n"
@@ -178,6 +179,17 @@ static void write_findings(FILE *page, json_t *findings)
     put(page, "</table>\n");
 }
 
+static void write_bad_hosts(FILE *page, const json_t *names)
+{
+    size_t count = json_array_size(names);
+
+    for (size_t i = 0; i < count; i++)
+        put(page, i == 0 ? "<h2>Bad hosts</h2>\n<p class=hosts>$" : ",$",
+            json_string_value(json_array_get(names, i)));
+    if (count > 0)
+        put(page, "</p>\n");
+}
+
 static void write_groups(FILE *page, const struct survey *survey)
 {
     if (survey->group_count == 0)
@@ -186,16 +198,20 @@ static void write_groups(FILE *page, const struct survey *survey)
               "<tr><th>Memory<th>Path<th>Pairs<th>GB/s<th>us<th>Why no faster path\n");
     for (const struct group *at = survey->groups; at < survey->groups + survey->group_count; at++)
         put(page, "<tr><td>$<td>$<td>$<td>$<td>$<td>$\n", say_group(survey, at).text,
-            say_path(at->first).text, phrase("%d", at->pairs).text, say_figure(at->gb_per_s).text,
-            say_figure(at->p50_us).text, at->first->reason);
-    put(page, "</table>\n<p><small>The figures are what a quarter of those pairs reach or better. "
+            say_path(at->first).text, phrase("%d", at->pairs).text,
+            say_figure(judge_best_rate(at)).text, say_figure(at->p50_us).text, at->first->reason);
+    put(page, "</table>\n<p><small>The figures are those of the best pairs. "
               "GB is 10<sup>9</sup> bytes; latency is the median time of an 8-byte put. "
               "Point at a cell of a map for its pair.</small></p>\n");
 }
 
 void output_page(const struct survey *survey, const struct conclusion *conclusion, FILE *page)
 {
-    bool warned = json_array_size(conclusion->findings) > 0;
+    static const char *const classes[] = {
+        [RESULT_PASSED] = "good", [RESULT_WARNING] = "warn", [RESULT_FAILED] = "bad"};
+    static const char *const results[] = {
+        [RESULT_PASSED] = "Passed", [RESULT_WARNING] = "Warning", [RESULT_FAILED] = "Failed"};
+    enum result result = conclusion_result(conclusion);
     time_t now = time(NULL);
     struct tm parts;
     char date[64] = "";
@@ -205,11 +221,9 @@ void output_page(const struct survey *survey, const struct conclusion *conclusio
     fputs(head, page);
     put(page, "<p class=scope>$<br>$; launcher: $; gpuwire $</p>\n", say_scope(survey).text, date,
         survey->launcher, gw_version());
-    put(page, "<p class='verdict $'><b>$</b> $</p>\n",
-        !conclusion->ok ? "bad"
-        : warned        ? "warn"
-                        : "good",
-        conclusion->ok ? "Passed:" : "Failed:", conclusion->verdict.text);
+    put(page, "<p class='verdict $'><b>$:</b> $</p>\n", classes[result], results[result],
+        conclusion->verdict.text);
+    write_bad_hosts(page, conclusion->bad_hosts);
     write_findings(page, conclusion->findings);
     write_map(page, survey, METRIC_THROUGHPUT);
     write_map(page, survey, METRIC_LATENCY);

@@ -4,6 +4,7 @@
 #include "cli/check/rounds.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static int by_ranks(const void *left, const void *right)
 {
@@ -12,20 +13,66 @@ static int by_ranks(const void *left, const void *right)
     return a->from != b->from ? a->from - b->from : a->to - b->to;
 }
 
-int survey_open(struct survey *survey, int ranks, int rounds)
+static const struct rank blank_rank = {.error = "",
+                                       .host = "",
+                                       .device = "",
+                                       .gpu = "",
+                                       .starter = -1,
+                                       .control = "",
+                                       .root = "",
+                                       .address = "",
+                                       .node = -1};
+
+int survey_open(struct survey *survey, int ranks)
 {
     *survey = (struct survey){
-        .ranks = calloc((size_t)ranks, sizeof *survey->ranks),
-        .rank_count = ranks,
-        .rounds = rounds,
-        .pairs = calloc((size_t)ranks * (size_t)rounds, sizeof *survey->pairs),
+        .ranks = calloc(GW_MAX_RANKS, sizeof *survey->ranks),
+        .left_out = json_array(),
         .texts = json_object(),
     };
-    if (!survey->ranks || !survey->pairs || !survey->texts)
+    if (!survey->ranks || !survey->left_out || !survey->texts)
+        return FAIL("out of memory for the results of %d ranks", ranks);
+    while (survey->rank_count < ranks)
+        survey->ranks[survey->rank_count++] = blank_rank;
+    return STATUS_OK;
+}
+
+void survey_free(struct survey *survey)
+{
+    for (int i = 0; i < survey->rank_count; i++)
+        json_decref(survey->ranks[i].rdma);
+    free(survey->ranks);
+    free(survey->pairs);
+    json_decref(survey->left_out);
+    json_decref(survey->texts);
+}
+
+struct rank *survey_add_rank(struct survey *survey, int starter, const char *device)
+{
+    if (survey->rank_count == GW_MAX_RANKS)
+        return NULL;
+    const struct rank *beside = &survey->ranks[starter];
+    struct rank *rank = &survey->ranks[survey->rank_count++];
+
+    *rank = blank_rank;
+    rank->starter = starter;
+    rank->device = survey_keep(survey, device);
+    rank->host = beside->host;
+    rank->root = beside->root;
+    rank->machine = beside->machine;
+    rank->node = beside->node;
+    return rank;
+}
+
+int survey_list_pairs(struct survey *survey, int rounds)
+{
+    int ranks = survey->rank_count;
+
+    survey->rounds = rounds;
+    survey->pairs = calloc((size_t)ranks * (size_t)rounds, sizeof *survey->pairs);
+    if (!survey->pairs)
         return FAIL("out of memory for the results of %d ranks", ranks);
     for (int from = 0; from < ranks; from++) {
-        survey->ranks[from] =
-            (struct rank){.error = "", .host = "", .device = "", .address = "", .node = -1};
         for (int round = 0; round < rounds; round++) {
             int to = rounds_partner(ranks, round, from);
             if (to >= 0)
@@ -37,11 +84,29 @@ int survey_open(struct survey *survey, int ranks, int rounds)
     return STATUS_OK;
 }
 
-void survey_free(struct survey *survey)
+static struct gw_host_port split(const char *text)
 {
-    free(survey->ranks);
-    free(survey->pairs);
-    json_decref(survey->texts);
+    struct gw_host_port address = {.port = 0};
+
+    gw_address_parse(text, &address); /* one that makes no sense fails its pairs */
+    return address;
+}
+
+struct data_address survey_data_address(const struct survey *survey, const struct pair *pair)
+{
+    const struct rank *to = &survey->ranks[pair->to];
+    struct gw_host_port data = split(to->address);
+    struct data_address address;
+
+    if (!data.host[0]) {
+        /* Rank 0 knows its own host only as loopback. */
+        bool beside_root =
+            strcmp(split(to->control).host, split(survey->ranks[0].control).host) == 0;
+        memcpy(data.host, split(beside_root ? survey->ranks[pair->from].root : to->control).host,
+               sizeof data.host);
+    }
+    gw_address_format(&data, address.text);
+    return address;
 }
 
 const char *survey_keep(struct survey *survey, const char *text)
@@ -67,6 +132,14 @@ int survey_count(const struct survey *survey, bool (*is)(const struct pair *))
     for (int i = 0; i < survey->pair_count; i++)
         count += is(&survey->pairs[i]);
     return count;
+}
+
+bool survey_has_gpu(const struct survey *survey)
+{
+    for (int i = 0; i < survey->rank_count; i++)
+        if (survey->ranks[i].kind > GW_MEMORY_HOST)
+            return true;
+    return false;
 }
 
 bool survey_is_sampled(const struct survey *survey)
@@ -108,6 +181,11 @@ bool pair_is_doubtful(const struct pair *pair)
 bool pair_took_slower_path(const struct pair *pair)
 {
     return pair->slower_path;
+}
+
+bool pair_left_rdma_unused(const struct pair *pair)
+{
+    return pair->unused_rdma;
 }
 
 const char *rank_state_name(enum rank_state state)

@@ -1,12 +1,11 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "cli/check/suspects.h"
 
+#include "base/numbers.h"
 #include "cli/check/judge.h"
+#include "cli/timing.h"
 
-#include <math.h>
 #include <stdlib.h>
-
-enum { SENT = 1, RECEIVED = 2 };
 
 static int slowest_first(const void *left, const void *right)
 {
@@ -22,99 +21,107 @@ int suspects_open(struct suspects *suspects, struct survey *survey)
     if (!suspects->pairs)
         return FAIL("out of memory");
     for (int i = 0; i < survey->pair_count; i++)
-        if (judge_looks_slow(&survey->pairs[i]))
+        if (judge_looks_slow(survey, &survey->pairs[i]))
             suspects->pairs[suspects->count++] = &survey->pairs[i];
     qsort(suspects->pairs, (size_t)suspects->count, sizeof(struct pair *), slowest_first);
     return STATUS_OK;
 }
 
+/* ---- Controls ---- */
+
 static bool needs_controls(const struct suspects *suspects, const struct group *group)
 {
-    for (int i = 0; i < suspects->count; i++)
-        if (suspects->pairs[i]->group == group)
-            return !survey_same_machine(suspects->survey, group->first);
+    for (int i = 0; i < suspects->count; i++) {
+        const struct pair *pair = suspects->pairs[i];
+        if (pair->group == group && pair_passed(pair) && judge_trails(pair))
+            return true;
+    }
     return false;
 }
 
-/* The pair nearest the group's yardstick that has not served yet; NULL if there is none. */
-static struct pair *find_control(const struct suspects *suspects, const struct group *group)
+/* The group's best pairs take turns. NULL if none of them can be measured any more. */
+static struct pair *choose_control(struct suspects *suspects, const struct group *group)
 {
-    const struct survey *survey = suspects->survey;
-    struct pair *found = NULL;
-
-    for (struct pair *at = survey->pairs; at < survey->pairs + survey->pair_count; at++)
-        if (at->group == group && at->measurements == 1 && pair_passed(at) &&
-            !judge_looks_slow(at) && survey_both_present(survey, at) &&
-            (!found || fabs(judge_share(at) - 1) < fabs(judge_share(found) - 1)))
-            found = at;
-    return found;
-}
-
-static int least_throughput_first(const void *left, const void *right)
-{
-    double a = (*(struct pair *const *)left)->gb_per_s;
-    double b = (*(struct pair *const *)right)->gb_per_s;
-    return (a > b) - (a < b);
-}
-
-/*
- * In the rounds a host's ranks share its network card. Alone on a slow card, a pair can do as well
- * as the others did then. So some of those go alone first. NULL once all have.
- */
-static struct pair *next_control(struct suspects *suspects)
-{
-    for (; suspects->calibrated < suspects->survey->group_count; suspects->calibrated++) {
-        struct group *group = &suspects->survey->groups[suspects->calibrated];
-        int count = suspects->control_count;
-        if (count < CONTROLS && needs_controls(suspects, group) &&
-            (suspects->controls[count] = find_control(suspects, group)))
-            return suspects->controls[suspects->control_count++];
-        qsort(suspects->controls, (size_t)count, sizeof(struct pair *), least_throughput_first);
-        if (count > 0)
-            group->alone_gb_per_s = suspects->controls[(count - 1) / 2]->gb_per_s;
-        suspects->control_count = 0;
+    for (int tried = 0; tried < CONTROLS; tried++) {
+        struct pair *pair = group->best[suspects->turn++ % CONTROLS];
+        if (pair && pair_passed(pair) && survey_both_present(suspects->survey, pair))
+            return pair;
     }
     return NULL;
 }
 
+static void confirm_best(struct suspects *suspects, struct group *group)
+{
+    double rate = (double)percentile(suspects->rates, suspects->rate_count, 50) / 1e9;
+
+    if (group->alone_gb_per_s == 0 || rate < group->alone_gb_per_s)
+        group->alone_gb_per_s = rate;
+}
+
 /*
- * With many ranks on few processors, half of all pairs look slow. One inside a host is put down to
- * crowding once its sender and its receiver have each been cleared in a pair that looked slower.
+ * The best figure of the rounds may be luck, and may be too low where a host's ranks shared its
+ * network card. So the best pairs are measured again, alone. NULL once all groups have been.
+ */
+static struct pair *next_control(struct suspects *suspects)
+{
+    const struct pair *measured = suspects->control;
+
+    if (measured && pair_passed(measured))
+        suspects->rates[suspects->rate_count++] =
+            (int64_t)GW_MIN(measured->latest_gb_per_s * 1e9, 1e18);
+    for (; suspects->group < suspects->survey->group_count; suspects->group++) {
+        struct group *group = &suspects->survey->groups[suspects->group];
+        if (suspects->rate_count < CONTROLS && needs_controls(suspects, group) &&
+            (suspects->control = choose_control(suspects, group)))
+            return suspects->control;
+        if (suspects->rate_count > 0)
+            confirm_best(suspects, group);
+        suspects->rate_count = suspects->turn = 0;
+    }
+    return suspects->control = NULL;
+}
+
+/* ---- Suspects ---- */
+
+/*
+ * Pairs of one round share processors and network cards, so half of them may look slow. One is put
+ * down to that once its sender and its receiver have each been cleared in a like pair that looked
+ * slower. Between hosts it must also be typical, as it may cross a slow link that those did not.
  */
 static void excuse_crowding(struct suspects *suspects)
 {
-    unsigned char cleared[GW_MAX_RANKS] = {0};
+    _Static_assert(MAX_GROUPS <= 64, "a rank has a bit for each group");
+    uint64_t sent[GW_MAX_RANKS] = {0};
+    uint64_t received[GW_MAX_RANKS] = {0};
     int kept = 0;
 
     for (int i = 0; i < suspects->count; i++) {
         struct pair *pair = suspects->pairs[i];
-        bool inside = survey_same_machine(suspects->survey, pair);
-        if (inside && pair->measurements == 1 && cleared[pair->from] & SENT &&
-            cleared[pair->to] & RECEIVED)
+        uint64_t group = UINT64_C(1) << (pair->group - suspects->survey->groups);
+        if (pair->measurements == 1 && sent[pair->from] & received[pair->to] & group &&
+            (pair->span != SPAN_HOSTS || judge_is_typical(pair)))
             continue;
-        if (inside && pair_passed(pair) && !judge_looks_slow(pair)) {
-            cleared[pair->from] |= SENT;
-            cleared[pair->to] |= RECEIVED;
+        if (pair->measurements > 1 && pair_passed(pair) &&
+            !judge_looks_slow(suspects->survey, pair)) {
+            sent[pair->from] |= group;
+            received[pair->to] |= group;
         }
         suspects->pairs[kept++] = pair;
     }
     suspects->count = kept;
 }
 
-int suspects_pick(struct suspects *suspects, struct pair **step)
+static int pick_suspects(struct suspects *suspects, struct pair **step)
 {
     const struct survey *survey = suspects->survey;
     bool busy[GW_MAX_RANKS] = {false};
     int picked = 0;
 
-    if ((step[0] = next_control(suspects)))
-        return 1;
-    excuse_crowding(suspects);
     for (int i = 0; i < suspects->count; i++) {
         struct pair *pair = suspects->pairs[i];
         bool *from = &busy[survey->ranks[pair->from].machine];
         bool *to = &busy[survey->ranks[pair->to].machine];
-        if (*from || *to || !judge_looks_slow(pair) || pair->measurements >= MEASUREMENTS ||
+        if (*from || *to || !judge_looks_slow(survey, pair) || pair->measurements >= MEASUREMENTS ||
             !survey_both_present(survey, pair))
             continue;
         *from = *to = true;
@@ -123,12 +130,32 @@ int suspects_pick(struct suspects *suspects, struct pair **step)
     return picked;
 }
 
+int suspects_pick(struct suspects *suspects, bool in_time, struct pair **step)
+{
+    if (suspects->stage == OPENING_CONTROLS) {
+        if ((step[0] = next_control(suspects)))
+            return 1;
+        suspects->stage = SUSPECTS;
+    }
+    if (suspects->stage == SUSPECTS) {
+        excuse_crowding(suspects);
+        int picked = in_time ? pick_suspects(suspects, step) : 0;
+        suspects->steps += picked > 0;
+        if (picked > 0)
+            return picked;
+        suspects->stage = CLOSING_CONTROLS;
+        suspects->group = 0;
+    }
+    return (step[0] = next_control(suspects)) != NULL;
+}
+
 void suspects_close(struct suspects *suspects)
 {
     for (int i = 0; i < suspects->count; i++) {
         struct pair *pair = suspects->pairs[i];
-        pair->slow = judge_looks_slow(pair) && pair->measurements >= MEASUREMENTS;
-        pair->doubtful = judge_looks_slow(pair) && !pair->slow;
+        bool looks_slow = judge_looks_slow(suspects->survey, pair);
+        pair->slow = looks_slow && pair->measurements >= MEASUREMENTS;
+        pair->doubtful = looks_slow && !pair->slow;
     }
     free(suspects->pairs);
 }

@@ -7,23 +7,30 @@
 
 /* A pair is slow once it has been so this often. */
 #define MEASUREMENTS 4
-/* Ordinary pairs that show what a group reaches alone. The middle one counts. */
-#define CONTROLS 3
 
 struct suspects {
     struct survey *survey;
     struct pair **pairs; /* slowest first */
     int count;
-    int calibrated;                  /* groups that need no more controls */
-    struct pair *controls[CONTROLS]; /* of the next group */
-    int control_count;
+    int steps; /* that measured suspects */
+
+    /* Controls go before the suspects and after them, so that a change of load blames no pair. */
+    enum { OPENING_CONTROLS, SUSPECTS, CLOSING_CONTROLS } stage;
+    int group;               /* whose controls are next */
+    struct pair *control;    /* being measured, or NULL */
+    int64_t rates[CONTROLS]; /* of that group's controls so far, in bytes a second */
+    int rate_count;
+    int turn;
 };
 
 /* After judge_groups. On success, call suspects_close. */
 int suspects_open(struct suspects *suspects, struct survey *survey);
 
-/* Picks pairs that share no machine, and so no network card or processor. Gives their number. */
-int suspects_pick(struct suspects *suspects, struct pair **step);
+/*
+ * Picks pairs that share no machine, and so no network card or processor. Gives their number; 0 at
+ * the end. Once it is not `in_time`, only controls are picked.
+ */
+int suspects_pick(struct suspects *suspects, bool in_time, struct pair **step);
 
 /* Marks those that are slow, and those that are still in doubt. */
 void suspects_close(struct suspects *suspects);

@@ -9,8 +9,11 @@
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 
 #define FAREWELL_NS (5 * GW_SECOND)
+/* Besides rank 0's two for each other rank. */
+#define OWN_DESCRIPTORS 128
 
 int open_control_node(const struct options *options, gw_node **node)
 {
@@ -60,7 +63,7 @@ static int rank_of(const struct team *team, const gw_peer *peer)
 {
     struct caller key = {.peer = (uintptr_t)peer};
     const struct caller *found =
-        bsearch(&key, team->callers, (size_t)team->survey->rank_count, sizeof key, by_peer);
+        bsearch(&key, team->callers, (size_t)team->caller_count, sizeof key, by_peer);
     return found ? found->rank : 0;
 }
 
@@ -152,33 +155,59 @@ void team_collect(struct team *team)
 
 /* ---- Beginning and end ---- */
 
+int team_allow_descriptors(int ranks)
+{
+    rlim_t needed = OWN_DESCRIPTORS + 2 * (rlim_t)ranks;
+    struct rlimit limit;
+
+    if (getrlimit(RLIMIT_NOFILE, &limit) != 0)
+        return STATUS_OK;
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+    if (limit.rlim_max < needed)
+        return FAIL("rank 0 needs %ju open files for %d ranks, and 'ulimit -Hn' allows %ju",
+                    (uintmax_t)needed, ranks, (uintmax_t)limit.rlim_max);
+    return STATUS_OK;
+}
+
 static int call(struct team *team, int rank)
 {
     struct gw_connect_options options = {.size = sizeof options, .flags = GW_CONNECT_NONBLOCK};
-    const char *address = gw_rank_address(team->self->job, rank);
+    const struct rank *called = &team->survey->ranks[rank];
     gw_node **node = &team->nodes[rank / GW_MAX_PEERS];
 
     if (!*node && open_control_node(team->self->options, node))
         return STATUS_FAILED;
     team->lines[rank].spoken_ns = gw_now();
-    if (!address) {
-        team->survey->ranks[rank].state = RANK_MISSING;
-        team->survey->ranks[rank].error =
-            "it did not start in time, cannot reach rank 0, or has another key";
-    } else if (gw_connect(*node, address, &options, &team->lines[rank].peer) < 0) {
+    if (called->state != RANK_PRESENT)
+        return STATUS_OK;
+    if (gw_connect(*node, called->control, &options, &team->lines[rank].peer) < 0)
         lose(team, rank, gw_last_error());
-    } else {
+    else
         set_awaited(team, rank, true);
-    }
     return STATUS_OK;
+}
+
+int team_call(struct team *team, int first)
+{
+    int ranks = team->survey->rank_count;
+    int status = STATUS_OK;
+
+    for (int rank = first; rank < ranks && status == STATUS_OK; rank++)
+        status = call(team, rank);
+    for (int rank = 0; rank < ranks; rank++)
+        team->callers[rank] = (struct caller){(uintptr_t)team->lines[rank].peer, rank};
+    qsort(team->callers, (size_t)ranks, sizeof *team->callers, by_peer);
+    team->caller_count = ranks;
+    if (status == STATUS_OK)
+        team_collect(team);
+    return status;
 }
 
 int team_open(struct team *team, struct member *self, struct survey *survey)
 {
-    size_t ranks = (size_t)survey->rank_count;
-    struct line *lines = calloc(ranks, sizeof *lines);
-    struct caller *callers = calloc(ranks, sizeof *callers);
-    int status = STATUS_OK;
+    struct line *lines = calloc(GW_MAX_RANKS, sizeof *lines);
+    struct caller *callers = calloc(GW_MAX_RANKS, sizeof *callers);
 
     *team = (struct team){.self = self, .survey = survey};
     if (!lines || !callers) {
@@ -188,14 +217,16 @@ int team_open(struct team *team, struct member *self, struct survey *survey)
     }
     team->lines = lines;
     team->callers = callers;
-    for (int rank = 1; rank < survey->rank_count && status == STATUS_OK; rank++) {
-        status = call(team, rank);
-        team->callers[rank] = (struct caller){(uintptr_t)team->lines[rank].peer, rank};
+    for (int i = 0; i < survey->rank_count; i++) {
+        const char *address = self->on_loopback ? LOOPBACK : gw_rank_address(self->job, i);
+        struct rank *rank = &survey->ranks[i];
+        rank->control = survey_keep(survey, address);
+        if (!address) {
+            rank->state = RANK_MISSING;
+            rank->error = "it did not start in time, cannot reach rank 0, or has another key";
+        }
     }
-    qsort(team->callers, ranks, sizeof *team->callers, by_peer);
-    if (status == STATUS_OK)
-        team_collect(team);
-    return status;
+    return team_call(team, 1);
 }
 
 void team_close(struct team *team, bool ok)

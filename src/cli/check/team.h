@@ -26,6 +26,7 @@ struct team {
     gw_node *nodes[TEAM_NODES]; /* one holds only so many connections */
     struct line *lines;         /* by rank */
     struct caller *callers;     /* by peer */
+    int caller_count;
     json_t *own_order;
     int awaited;
 };
@@ -33,8 +34,14 @@ struct team {
 /* A node for orders, not data. */
 int open_control_node(const struct options *options, gw_node **node);
 
+/* Raises the limit on open files, and fails if it is too low for rank 0 of so many ranks. */
+int team_allow_descriptors(int ranks);
+
 /* Calls every rank that has joined. Call team_close whatever this gives. */
 int team_open(struct team *team, struct member *self, struct survey *survey);
+
+/* Calls the ranks from this one on, which have been added to the survey. */
+int team_call(struct team *team, int first);
 
 /* Consumes the order. */
 void team_order(struct team *team, int rank, json_t *order);

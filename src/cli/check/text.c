@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "base/numbers.h"
 #include "cli/check/grid.h"
+#include "cli/check/judge.h"
 #include "cli/check/output.h"
 
 #include <string.h>
@@ -52,15 +53,27 @@ static void print_groups(const struct survey *survey)
         report_text("\n%-28s %-14s %7s %9s %9s\n", "memory", "path", "pairs", "GB/s", "us");
     for (const struct group *at = survey->groups; at < survey->groups + survey->group_count; at++) {
         report_text("%-28s %-14s %7d %9s %9s\n", say_group(survey, at).text,
-                    say_path(at->first).text, at->pairs, say_figure(at->gb_per_s).text,
+                    say_path(at->first).text, at->pairs, say_figure(judge_best_rate(at)).text,
                     say_figure(at->p50_us).text);
         if (at->first->reason[0])
             report_text("    no faster path: %s\n", at->first->reason);
     }
 }
 
+/* As scontrol's NodeName= and sbatch's --exclude take them. */
+static void print_bad_hosts(const json_t *names)
+{
+    size_t count = json_array_size(names);
+
+    for (size_t i = 0; i < count; i++)
+        report_text("%s%s%s", i == 0 ? "bad hosts    " : ",",
+                    json_string_value(json_array_get(names, i)), i + 1 == count ? "\n" : "");
+}
+
 void output_text(const struct survey *survey, const struct conclusion *conclusion)
 {
+    static const char *const results[] = {
+        [RESULT_PASSED] = "ok", [RESULT_WARNING] = "warning", [RESULT_FAILED] = "not ok"};
     json_t *finding;
 
     report_text("%s\n", say_scope(survey).text);
@@ -70,5 +83,6 @@ void output_text(const struct survey *survey, const struct conclusion *conclusio
     report_text("\n");
     for (size_t i = 0; (finding = json_array_get(conclusion->findings, i)); i++)
         report_text("%-12s %s\n", finding_text(finding, "kind"), finding_text(finding, "text"));
-    report_text("%-12s %s\n", conclusion->ok ? "ok" : "not ok", conclusion->verdict.text);
+    print_bad_hosts(conclusion->bad_hosts);
+    report_text("%-12s %s\n", results[conclusion_result(conclusion)], conclusion->verdict.text);
 }

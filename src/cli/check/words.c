@@ -2,6 +2,7 @@
 #include "cli/check/words.h"
 
 #include "base/quantity.h"
+#include "cluster/ranges.h"
 
 #include <math.h>
 #include <stdarg.h>
@@ -25,6 +26,11 @@ struct phrase phrase(const char *format, ...)
     return said;
 }
 
+void phrase_append(struct phrase *list, const char *separator, const char *text)
+{
+    *list = phrase("%s%s%s", list->text, list->text[0] ? separator : "", text);
+}
+
 struct phrase say_figure(double figure)
 {
     int decimals = figure < 1 ? 3 : figure < 10 ? 2 : figure < 100 ? 1 : 0;
@@ -34,14 +40,36 @@ struct phrase say_figure(double figure)
     return phrase("%.*f", decimals, figure);
 }
 
+bool shows_device(const struct rank *rank)
+{
+    return rank->kind > GW_MEMORY_HOST || rank->starter >= 0;
+}
+
 struct phrase say_rank(const struct survey *survey, int rank)
 {
     const struct rank *at = &survey->ranks[rank];
 
     if (at->node < 0)
         return phrase("rank %d", rank);
-    bool gpu = at->kind > GW_MEMORY_HOST;
-    return phrase("rank %d (%s%s%s)", rank, at->host, gpu ? ", " : "", gpu ? at->device : "");
+    if (shows_device(at))
+        return phrase("rank %d (%s, %s)", rank, at->host, at->device);
+    return phrase("rank %d (%s)", rank, at->host);
+}
+
+struct phrase say_ranks(const struct survey *survey, const bool *chosen)
+{
+    struct gw_rank_list list = gw_list_ranks(chosen, survey->rank_count);
+    int first = 0;
+
+    while (first + 1 < survey->rank_count && !chosen[first])
+        first++;
+    if (list.count == 1)
+        return say_rank(survey, first);
+    for (int rank = first; rank < survey->rank_count; rank++)
+        if (chosen[rank] &&
+            (survey->ranks[rank].node < 0 || survey->ranks[rank].node != survey->ranks[first].node))
+            return phrase("%s", list.text);
+    return phrase("%s (%s)", list.text, survey->ranks[first].host);
 }
 
 struct phrase say_path(const struct pair *pair)
@@ -57,10 +85,14 @@ static const char *kind_name(const struct rank *rank)
 
 struct phrase say_group(const struct survey *survey, const struct group *group)
 {
+    static const char *const spans[] = {[SPAN_ONE_GPU] = "on one GPU",
+                                        [SPAN_ONE_HOST] = "on one host",
+                                        [SPAN_HOSTS] = "between hosts"};
     const struct pair *pair = group->first;
+
     return phrase("%s to %s, %s", kind_name(&survey->ranks[pair->from]),
                   kind_name(&survey->ranks[pair->to]),
-                  survey_same_machine(survey, pair) ? "on one host" : "between hosts");
+                  pair->tier > 0 ? "slower links" : spans[pair->span]);
 }
 
 struct phrase say_result(const struct survey *survey, const struct pair *pair)

@@ -11,11 +11,20 @@ struct phrase {
 
 PRINTF_LIKE struct phrase phrase(const char *format, ...);
 
+/* Adds to a list, after `separator` unless it is the first. */
+void phrase_append(struct phrase *list, const char *separator, const char *text);
+
 /* To about three digits, with no exponent. */
 struct phrase say_figure(double figure);
 
+/* Whether to name its device beside its host: for host memory, only where check chose that. */
+bool shows_device(const struct rank *rank);
+
 /* "rank 3 (n2, cuda:1)" */
 struct phrase say_rank(const struct survey *survey, int rank);
+
+/* Names their host too, if they have one. At least one is chosen. */
+struct phrase say_ranks(const struct survey *survey, const bool *chosen);
 
 /* "verbs, direct" */
 struct phrase say_path(const struct pair *pair);

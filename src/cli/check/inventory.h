@@ -1,0 +1,15 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* The GPUs and RDMA devices that this process sees, as JSON objects for rank 0. */
+#ifndef GW_CLI_CHECK_INVENTORY_H
+#define GW_CLI_CHECK_INVENTORY_H
+
+#include <gpuwire.h>
+#include <jansson.h>
+
+/* Each GPU's name, with its PCI address. GW_MEMORY_AUTO stands for every kind. */
+json_t *inventory_gpus(enum gw_memory kind);
+
+/* Each RDMA device's name, with whether a node of these options can use one of its ports. */
+json_t *inventory_rdma(const struct gw_options *options);
+
+#endif

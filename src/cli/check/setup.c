@@ -1,0 +1,200 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+#include "cli/check/setup.h"
+
+#include "cli/check/orders.h"
+#include "cli/check/words.h"
+
+static void set_broken(struct survey *survey, struct rank *rank, const char *error)
+{
+    if (rank->state == RANK_PRESENT) {
+        rank->state = RANK_BROKEN;
+        rank->error = survey_keep(survey, error);
+    }
+}
+
+/* Consumes the order. A rank whose answer has an error, or lacks the text `needed`, is broken. */
+static void order_all(struct team *team, json_t *order, const char *needed)
+{
+    struct survey *survey = team->survey;
+
+    for (int i = 0; i < survey->rank_count; i++)
+        team_order(team, i, json_incref(order));
+    json_decref(order);
+    team_collect(team);
+    for (int i = 0; i < survey->rank_count; i++) {
+        json_t *answer = team->lines[i].answer;
+        const char *error = text_of(answer, "error");
+        if (error || (answer && !text_of(answer, needed)))
+            set_broken(survey, &survey->ranks[i], error ? error : NONSENSE);
+    }
+}
+
+/* ---- Hosts ---- */
+
+/* Numbers distinct keys from 0. */
+static int number_of(json_t *numbers, const char *key)
+{
+    if (!json_object_get(numbers, key))
+        json_object_set_new(numbers, key, json_integer((json_int_t)json_object_size(numbers)));
+    return (int)json_integer_value(json_object_get(numbers, key));
+}
+
+/* Before any driver is called, so that a rank which hangs or crashes there has a host. */
+static void learn_hosts(struct team *team)
+{
+    struct survey *survey = team->survey;
+    json_t *machines = json_object();
+    json_t *nodes = json_object();
+
+    order_all(team, json_pack("{ss}", "do", "introduce"), "host");
+    for (int i = 0; i < survey->rank_count; i++) {
+        json_t *answer = team->lines[i].answer;
+        struct rank *rank = &survey->ranks[i];
+        if (!text_of(answer, "host"))
+            continue;
+        rank->host = survey_keep(survey, text_of(answer, "host"));
+        rank->root = survey_keep(survey, text_of(answer, "root"));
+        rank->machine = number_of(machines, survey_keep(survey, text_of(answer, "machine")));
+        rank->node = number_of(nodes, phrase("%d %s", rank->machine, rank->host).text);
+    }
+    survey->machine_count = (int)json_object_size(machines);
+    survey->node_count = (int)json_object_size(nodes);
+    json_decref(machines);
+    json_decref(nodes);
+}
+
+/* ---- A rank for every GPU ---- */
+
+/* False if it was in the set. GPUs go by PCI address, as ranks may number them differently. */
+static bool add_gpu(json_t *gpus, const struct rank *rank, const char *address)
+{
+    struct phrase key = phrase("%d %s", rank->node, address);
+
+    return !json_object_get(gpus, key.text) &&
+           json_object_set_new(gpus, key.text, json_true()) == 0;
+}
+
+static void add_ranks(struct survey *survey, int starter, json_t *answer, json_t *taken)
+{
+    const struct rank *rank = &survey->ranks[starter];
+    bool fixed = json_is_true(json_object_get(answer, "fixed"));
+    const char *device;
+    json_t *value;
+
+    json_object_foreach (json_object_get(answer, "gpus"), device, value) {
+        const char *address = survey_keep(survey, json_string_value(value));
+        if (!add_gpu(taken, rank, address))
+            continue;
+        struct rank *added = fixed ? NULL : survey_add_rank(survey, starter, device);
+        if (added)
+            added->gpu = address;
+        else
+            json_array_append_new(
+                survey->left_out,
+                json_pack("{ss ss}", "host", rank->host, "device", survey_keep(survey, device)));
+    }
+}
+
+int setup_find_ranks(struct team *team)
+{
+    struct survey *survey = team->survey;
+    int launched = survey->rank_count;
+    json_t *taken = json_object();
+
+    learn_hosts(team);
+    order_all(team, json_pack("{ss}", "do", "list"), "device");
+    for (int i = 0; i < launched; i++) {
+        json_t *answer = team->lines[i].answer;
+        struct rank *rank = &survey->ranks[i];
+        rank->device = survey_keep(survey, text_of(answer, "device"));
+        rank->gpu = survey_keep(survey, text_of(json_object_get(answer, "gpus"), rank->device));
+        add_gpu(taken, rank, rank->gpu);
+    }
+    for (int i = 0; i < launched; i++)
+        if (survey->ranks[i].state == RANK_PRESENT)
+            add_ranks(survey, i, team->lines[i].answer, taken);
+    json_decref(taken);
+    if (launched > 1)
+        return team_allow_descriptors(survey->rank_count);
+    if (survey->ranks[0].state != RANK_PRESENT)
+        return FAIL("%s", survey->ranks[0].error);
+    survey_add_rank(survey, 0, "host");
+    return STATUS_OK;
+}
+
+/* Those of one starter follow each other. Gives the rank after them. */
+static int end_of_starter(const struct survey *survey, int first)
+{
+    int end = first;
+
+    while (end < survey->rank_count && survey->ranks[end].starter == survey->ranks[first].starter)
+        end++;
+    return end;
+}
+
+static void learn_port(struct team *team, struct rank *rank, size_t index)
+{
+    struct survey *survey = team->survey;
+    const char *beside = survey->ranks[rank->starter].control;
+    json_t *answer = team->lines[rank->starter].answer;
+    const char *port = json_string_value(json_array_get(json_object_get(answer, "ports"), index));
+    struct gw_host_port host;
+    struct gw_host_port address;
+    char text[GW_ADDRESS_SIZE];
+
+    if (!port || gw_address_parse(port, &address) || gw_address_parse(beside, &host)) {
+        const char *error = text_of(answer, "error");
+        set_broken(survey, rank,
+                   error    ? error
+                   : answer ? NONSENSE
+                            : "the rank that was to start it is lost");
+        return;
+    }
+    host.port = address.port;
+    gw_address_format(&host, text);
+    rank->control = survey_keep(survey, text);
+}
+
+static int start_ranks(struct team *team)
+{
+    struct survey *survey = team->survey;
+    int launched = team->self->place.ranks;
+
+    for (int first = launched, end; first < survey->rank_count; first = end) {
+        json_t *devices = json_array();
+        end = end_of_starter(survey, first);
+        for (int i = first; i < end; i++)
+            json_array_append_new(devices, json_string(survey->ranks[i].device));
+        team_order(team, survey->ranks[first].starter,
+                   json_pack("{ss so}", "do", "start", "devices", devices));
+    }
+    team_collect(team);
+    for (int first = launched, end; first < survey->rank_count; first = end) {
+        end = end_of_starter(survey, first);
+        for (int i = first; i < end; i++)
+            learn_port(team, &survey->ranks[i], (size_t)(i - first));
+    }
+    return team_call(team, launched);
+}
+
+int setup_prepare(struct team *team)
+{
+    struct survey *survey = team->survey;
+    bool rdma = survey->expects_rdma && survey->machine_count > 1;
+
+    if (start_ranks(team))
+        return STATUS_FAILED;
+    order_all(
+        team,
+        json_pack("{ss sI sb}", "do", "prepare", "bytes", (json_int_t)survey->bytes, "rdma", rdma),
+        "address");
+    for (int i = 0; i < survey->rank_count; i++) {
+        json_t *answer = team->lines[i].answer;
+        struct rank *rank = &survey->ranks[i];
+        rank->address = survey_keep(survey, text_of(answer, "address"));
+        rank->kind = (enum gw_memory)json_integer_value(json_object_get(answer, "kind"));
+        rank->rdma = json_incref(rank->starter < 0 ? json_object_get(answer, "rdma")
+                                                   : survey->ranks[rank->starter].rdma);
+    }
+    return STATUS_OK;
+}

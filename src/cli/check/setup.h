@@ -1,0 +1,14 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* What comes before the rounds: the ranks' hosts, a rank for every GPU, and their buffers. */
+#ifndef GW_CLI_CHECK_SETUP_H
+#define GW_CLI_CHECK_SETUP_H
+
+#include "cli/check/team.h"
+
+/* Learns each rank's host and device, and adds ranks for the GPUs that have none. */
+int setup_find_ranks(struct team *team);
+
+/* Starts the added ranks, and has every rank open its node and buffers. */
+int setup_prepare(struct team *team);
+
+#endif

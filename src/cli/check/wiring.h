@@ -1,0 +1,16 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * A host's GPUs may be wired unequally by design, as with an NVLink bridge on each two cards and
+ * PCIe between the rest. A design gives every GPU as many fast partners; a fault does not.
+ */
+#ifndef GW_CLI_CHECK_WIRING_H
+#define GW_CLI_CHECK_WIRING_H
+
+#include "cli/check/survey.h"
+
+#define MAX_TIERS 3
+
+/* Moves the pairs that are slower by design to this tier. False if there are none. */
+bool wiring_split_groups(struct survey *survey, int tier);
+
+#endif
