@@ -52,7 +52,6 @@ static bool make_queues(struct connection *connection)
         .recv_cq = connection->completions,
         .cap = {.max_send_wr = 2, .max_recv_wr = 1, .max_send_sge = 1, .max_recv_sge = 1},
         .qp_type = IBV_QPT_RC,
-        .sq_sig_all = 1,
     };
     return errno == 0 && cm.create_qp(connection->id, connection->port.domain, &shape) == 0;
 }
@@ -124,6 +123,11 @@ static int post(struct connection *connection, struct ibv_send_wr request, struc
 {
     struct ibv_send_wr *refused;
 
+    /*
+     * Not sq_sig_all: on mlx5 that has the CPU copy a short READ's bytes out of its completion,
+     * which crashes on device memory.
+     */
+    request.send_flags = IBV_SEND_SIGNALED;
     request.sg_list = &local;
     request.num_sge = 1;
     errno = ibv_post_send(connection->id->qp, &request, &refused);

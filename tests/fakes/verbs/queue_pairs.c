@@ -2,14 +2,17 @@
 /* Cabling and faults for queue pairs, and a look at what is posted to them. */
 #include "verbs/inner.h"
 
+#include <signal.h>
 #include <stdlib.h>
 
+#define MOST_SCATTERED_BYTES 32
 #define NOBODY 0xfffff0 /* a queue pair's number */
 
 static struct entry {
     struct entry *next;
     struct ibv_qp *qp;
     int port;
+    bool signals_all;
 } * entries;
 
 static int (*real_post)(struct ibv_qp *, struct ibv_send_wr *, struct ibv_send_wr **);
@@ -24,7 +27,7 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init
         return NULL;
     }
     pthread_mutex_lock(&shim_lock);
-    *entry = (struct entry){entries, qp, shim_port_of(pd->context)};
+    *entry = (struct entry){entries, qp, shim_port_of(pd->context), qp_init_attr->sq_sig_all};
     entries = entry;
     shim_tally.queue_pairs++;
     pthread_mutex_unlock(&shim_lock);
@@ -84,6 +87,15 @@ void shim_fail_queue_pairs(int port)
             REAL(ibv_modify_qp)(entry->qp, &broken, IBV_QP_STATE);
 }
 
+/* With sq_sig_all, mlx5 delivers a short READ in its completion, and the CPU copies it from there.
+ */
+static void scatter_as_mlx5_does(const struct ibv_qp *qp, const struct ibv_sge *into)
+{
+    for (const struct entry *entry = entries; entry; entry = entry->next)
+        if (entry->qp == qp && entry->signals_all && into->length <= MOST_SCATTERED_BYTES)
+            raise(SIGSEGV);
+}
+
 /* Soft-RoCE's local and remote keys are one number. */
 static int post_send(struct ibv_qp *qp, struct ibv_send_wr *chain, struct ibv_send_wr **refused)
 {
@@ -100,6 +112,8 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *chain, struct ibv_se
         } else if (work->opcode == IBV_WR_RDMA_READ) {
             wrote_there &= !there;
             wrote_here |= here;
+            if (here)
+                scatter_as_mlx5_does(qp, work->sg_list);
         }
     }
     shim_tally.unflushed_writes += wrote_there;

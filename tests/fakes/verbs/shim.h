@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
  * With build/fakes/verbs on LD_LIBRARY_PATH, soft-RoCE reaches the stand-in drivers' memory, and
- * can pass for a larger machine. The settings are read at each use.
+ * can pass for a larger machine. As on mlx5, a short READ into device memory crashes on a queue
+ * pair with sq_sig_all. The settings are read at each use.
  *
  *   FAKE_VERBS_DMABUF=0       there is no ibv_reg_dmabuf_mr. Otherwise it checks its arguments
  *   FAKE_VERBS_DMABUF=2       it succeeds, but the bytes never reach the device
