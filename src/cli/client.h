@@ -5,7 +5,7 @@
 
 #include "cli/own_peer.h"
 #include "cli/pattern.h"
-#include "cli/report.h"
+#include "cli/route.h"
 
 #define CLIENT_BUFFERS 2
 
@@ -24,13 +24,6 @@
     {&option_verify, "check each transfer in the destination's memory"}, \
     RDMA_OPTIONS
 /* clang-format on */
-
-/* How a transfer travelled. */
-struct route {
-    enum gw_transport transport;
-    enum gw_path path;
-    struct escaped reason;
-};
 
 struct client {
     struct own_peer own;

@@ -3,7 +3,9 @@
 
 #include "base/numbers.h"
 #include "cli/classic/classic.h"
+#include "cli/ping.h"
 #include "cli/report.h"
+#include "doctor/files.h"
 
 #include <string.h>
 
@@ -35,17 +37,38 @@ static int choose_device(struct options *options)
     return FAIL("%s%sthe host_rdma_ commands need no device", causes[0], causes[1]);
 }
 
-static int run_as(const struct command *command, struct options *options)
+static bool has_rdma_device(void)
 {
-    if (choose_device(options))
-        return STATUS_FAILED;
-    options->classic = classic_check() == 0;
-    if (!options->classic)
+    bool any = false;
+
+    for (struct folder_walk device = {0}; folder_next(&device, RDMA_DEVICES);)
+        any = true;
+    return any;
+}
+
+/* People run these commands to learn whether RDMA works, so where it should, nothing replaces it.
+ */
+static int choose_protocol(struct options *options)
+{
+    bool usable = classic_check() == 0;
+
+    options->classic = usable || has_rdma_device();
+    report_fields(json_pack("{sb}", "classic", options->classic));
+    if (options->classic && !usable)
+        return FAIL("this machine has an RDMA device, but cannot use it: %s", gw_last_error());
+    if (!usable)
         report_message("no RDMA (%s), so using gpuwire's own protocol: the other end must be "
                        "gpuwire with the same key, and must use it too",
                        gw_last_error());
-    report_fields(json_pack("{sb}", "classic", options->classic));
-    return command->run(options);
+    return STATUS_OK;
+}
+
+static int point_to_doctor(const struct options *options, int status)
+{
+    if (status == STATUS_FAILED && options->classic)
+        report_cause("%s. 'gpuwire doctor' on each host finds what stops RDMA",
+                     report_take_cause().text);
+    return status;
 }
 
 static int run_server(const struct options *given)
@@ -53,21 +76,30 @@ static int run_server(const struct options *given)
     struct options options = *given;
 
     options.once = true;
-    return run_as(&serve_command, &options);
+    int status = choose_device(&options) || choose_protocol(&options);
+    return point_to_doctor(&options, status ? status : serve_command.run(&options));
 }
 
 static int run_client(const struct options *given)
 {
     struct options options = *given;
+    struct route route;
 
     if (!options.text)
         return MISUSE("give the string to send: -s STRING");
     if (!options.address)
         options.address = "127.0.0.1";
-    int status = run_as(&ping_command, &options);
-    if (status == STATUS_OK)
-        report_text("SUCCESS, the string came back unchanged\n");
-    return status;
+    int status = choose_device(&options) || choose_protocol(&options);
+    if (status || (status = ping_run(&options, &route)))
+        return point_to_doctor(&options, status);
+    if (options.classic)
+        report_text("SUCCESS, the string came back unchanged by RDMA, in %s memory\n",
+                    options.device);
+    else
+        report_text("SUCCESS, the string came back unchanged by %s (%s), not by RDMA: this machine "
+                    "has no RDMA device\n",
+                    gw_transport_name(route.transport), path_name(route.path));
+    return STATUS_OK;
 }
 
 static const struct command roles[] = {

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* gpuwire ping: one round trip, compared byte for byte. */
+#include "cli/ping.h"
+
 #include "base/clock.h"
 #include "base/quantity.h"
 #include "cli/classic/classic.h"
@@ -39,6 +41,7 @@ static int ping(struct client *client, const struct options *options, struct rou
 
     /* If the two ways differ, the slower is the news. */
     const struct route *route = put.path == GW_PATH_DIRECT && get.path != put.path ? &get : &put;
+    trip->route = *route;
     client_print_ends(client);
     client_print_route(client, route);
     rails_print(client->node, client->peer);
@@ -56,7 +59,7 @@ static int connect_and_ping(const struct options *options, struct round_trip *tr
     return client_close(&client, status);
 }
 
-static int run(const struct options *options)
+int ping_run(const struct options *options, struct route *route)
 {
     struct round_trip trip = {.bytes = options->size ? options->size : DEFAULT_BYTES};
 
@@ -67,12 +70,18 @@ static int run(const struct options *options)
     int status = (options->classic ? classic_ping : connect_and_ping)(options, &trip);
     if (status)
         return status;
+    *route = trip.route;
     if (options->text)
         report_text("text    %s\n", escape_string(options->text).text);
     report_text("ok      %s put in %.0f us, got back in %.0f us, and verified\n",
                 gw_format_size(trip.bytes).text, trip.put_us, trip.get_us);
     report_fields(json_pack("{sf sf}", "put_us", trip.put_us, "get_us", trip.get_us));
     return STATUS_OK;
+}
+
+static int run(const struct options *options)
+{
+    return ping_run(options, &(struct route){0});
 }
 
 const struct command ping_command = {

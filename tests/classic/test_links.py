@@ -3,8 +3,11 @@
 
 import itertools
 import json
+import re
 import socket
+import subprocess
 import unittest
+from pathlib import Path
 
 from fixture import BUILD, GPUWIRE, SOURCE, Case, link, stand_in
 
@@ -66,7 +69,7 @@ class WithoutRdma(Case):
     def setUp(self) -> None:
         super().setUp()
         devices = self.result("devices")
-        if devices["rdma"]:
+        if any(Path("/sys/class/infiniband").glob("*")):
             self.skipTest("this machine has RDMA")
         self.reason = devices["rdma_reason"]
 
@@ -81,6 +84,8 @@ class WithoutRdma(Case):
                 client = link(PREFIX_FOR[next_kind], "client")
                 out, err = self.finish(self.start(client, "-p", server.port, "-s", "a\033b"))
                 self.assertRegex(out, f"^local   {next_kind}.*\nremote  {kind}(.*\n)+SUCCESS.*\n$")
+                transport, path = re.findall(r"\npath +(\w+), (\w+)", out)[0]
+                self.assertIn(f"by {transport} ({path}), not by RDMA", out.splitlines()[-1])
                 self.assertIn(f"no RDMA ({self.reason}), so using gpuwire's own protocol", err)
                 self.finish(server.process)
                 self.assertRegex(server.log(), rf"{kind}(:0)? memory holds: a\\x1bb\n")
@@ -107,6 +112,17 @@ class WithoutRdma(Case):
         out, err = self.finish(self.start(link("host", "client"), "-p", port, "-s", "hi"), status=1)
         self.assertEqual(out, "")
         self.assertRegex(err, f"127.0.0.1:{port}.*refused")
+
+    def test_an_rdma_device_that_cannot_be_used_is_a_failure(self) -> None:
+        add = "mount -t tmpfs none /sys/class && mkdir -p /sys/class/infiniband/mlx5_0"
+        with_device = ("unshare", "-rm", "sh", "-c", f'{add} && exec "$@"', "sh")
+        if subprocess.run([*with_device, "true"], check=False).returncode:
+            self.skipTest("cannot make a mount namespace")
+        server = self.serve()  # which the client would reach by gpuwire's own protocol
+        for role, words in (("client", ("-p", server.port, "-shi")), ("server", ("-p0",))):
+            out, err = self.finish(self.start(*with_device, link("host", role), *words), status=1)
+            self.assertEqual(out, "")
+            self.assertRegex(err, "has an RDMA device, but cannot use it: .*'gpuwire doctor'")
 
     def test_classic_by_name_does_not_fall_back(self) -> None:
         for words in (("ping",), ("serve", "-a127.0.0.1", "-p0")):

@@ -52,7 +52,7 @@ class ItsServer(Classic):
         return self.receive()
 
     def test_a_link_serves_one_client_on_the_default_port(self) -> None:
-        self.env |= STAND_IN
+        self.env |= registrable("cuda")
         server = self.listen(link("cuda", "server"), where=())
         self.expect(server.greeting, address="0.0.0.0:20886", classic=True, device="cuda:0")
         self.connect(server)
@@ -65,8 +65,7 @@ class ItsServer(Classic):
         self.do("show 6", text[2:])
         self.do("disconnect")
         self.finish(server.process)
-        self.assertIn("host memory stood in for cuda:0: ", server.log())
-        self.assertIn(r"client 2: host memory holds: a\x1b[2J\x0az", server.log())
+        self.assertIn(r"client 2: cuda:0 memory holds: a\x1b[2J\x0az", server.log())
 
     def test_a_link_that_refused_its_client_fails(self) -> None:
         server = self.listen(link("host", "server"), where=("-a", HOST, "-p0"))
@@ -168,15 +167,14 @@ class ItsClient(Classic):
         self.assertEqual(out, "")
         self.assertIn(cause, err)
 
-    def test_a_string_comes_back(self) -> None:
-        self.env |= STAND_IN
+    def test_a_short_string_comes_back_into_device_memory(self) -> None:
+        self.env |= registrable("cuda")  # whose shim crashes where mlx5 would
         client = self.accept("textstring", prefix="cuda")
         self.lend(10)
         self.do("await", GONE)
         self.do("show 10", b"textstring".hex())
         out, _ = self.finish(client)
-        self.assertRegex(out, "^local   host\n(.*\n)+ +host memory stood in for cuda:0: ")
-        self.assertRegex(out, "\nSUCCESS.*\n$")
+        self.assertRegex(out, "^local   cuda:0\n(.*\n)+SUCCESS.* by RDMA, in cuda memory\n$")
 
     def test_a_string_that_comes_back_changed(self) -> None:
         client = self.accept("a" * 4096 + "b")
@@ -218,6 +216,18 @@ class BothEnds(Case):
         self.finish(server.process)
         self.assertIn("mlu:0 memory holds: hi\n", server.log())
         self.assertFalse(self.key_file.exists())
+
+    def test_device_memory_that_rdma_cannot_reach_is_no_success_at_either_end(self) -> None:
+        self.env |= STAND_IN
+        server = self.listen(link("cuda", "server"), where=("-a", HOST, "-p0"))
+        cause = "RDMA cannot reach cuda:0 memory: "
+        for prefix, words in (("cuda", cause), ("host", "it refused 2 bytes")):
+            client = self.start(link(prefix, "client"), "-a", server.address, "-shi")
+            out, err = self.finish(client, status=1)
+            self.assertEqual(out, "")
+            self.assertRegex(err, f"{words}.*'gpuwire doctor'")
+        self.finish(server.process, status=1)
+        self.assertRegex(server.log(), f"(?s){cause}.*'gpuwire doctor'")
 
     def test_ping_starts_its_own_peer_and_cuts_up_what_one_message_cannot_hold(self) -> None:
         self.expect(self.result("ping", *CLASSIC, "--size=8193k"), bytes=8193 << 10)

@@ -4,11 +4,13 @@
 #define GW_CLI_CLASSIC_CLASSIC_H
 
 #include "cli/options.h"
+#include "cli/route.h"
 
 struct round_trip {
     uint64_t bytes;
     double put_us;
     double get_us;
+    struct route route;
 };
 
 /* A negative errno, with a sentence, on a machine where the protocol cannot run. */
@@ -17,7 +19,7 @@ int classic_check(void);
 /* Runs until `signal_fd` polls readable, or with options->once until its client has gone. */
 int classic_serve(const struct options *options, const char *address, int signal_fd);
 
-/* Sends trip->bytes, fills in the times, and prints the ends and the path. */
+/* Sends trip->bytes, fills in the rest, and prints the ends and the path. */
 int classic_ping(const struct options *options, struct round_trip *trip);
 
 #endif

@@ -139,7 +139,9 @@ static int borrow(struct session *session)
     if (result < 0)
         return result;
     if (session->lent.length == 0)
-        return gw_fail(-EPERM, "it refused %u bytes; its log says why (see serve --max-client)",
+        return gw_fail(-EPERM,
+                       "it refused %u bytes: RDMA cannot reach its memory, or that is over its "
+                       "cap; its log says which",
                        asked.length);
     if (session->lent.length < asked.length)
         return gw_fail(-EPROTO, "it lent %u bytes, not %u", session->lent.length, asked.length);
@@ -170,7 +172,6 @@ static int move(struct session *session, bool get, double *us)
 
 /* ---- The command ---- */
 
-/* Once host memory has stood in, the second buffer does not try the device again. */
 static int open_buffers(struct session *session, uint64_t bytes)
 {
     struct connection *connection = &session->connection;
@@ -179,25 +180,20 @@ static int open_buffers(struct session *session, uint64_t bytes)
     int result = pinned_open(&session->sent, connection, device, bytes, PINNED_SOURCE);
     if (result < 0)
         return result;
-    return pinned_open(&session->returned, connection, session->sent.buffer.device, bytes,
-                       PINNED_SINK);
+    return pinned_open(&session->returned, connection, device, bytes, PINNED_SINK);
 }
 
-static void print_result(struct session *session, uint64_t bytes)
+static void print_result(struct session *session, struct round_trip *trip)
 {
-    const struct pinned *odd = session->sent.stood_in[0] ? &session->sent : &session->returned;
     struct client *client = &session->client;
-    struct route route = {GW_TRANSPORT_VERBS, GW_PATH_DIRECT, escape_string(odd->stood_in)};
     const struct rdma_cm_id *id = session->manager.id;
 
-    client->device = odd->buffer.device;
+    trip->route = (struct route){.transport = GW_TRANSPORT_VERBS, .path = GW_PATH_DIRECT};
     client->remote_device = (struct gw_device){0}; /* the protocol does not say */
     client_print_ends(client);
     report_text("path    verbs, direct, gpu-rdma's protocol on %s:%d\n", id->verbs->device->name,
                 id->port_num);
-    if (route.reason.text[0])
-        report_text("        %s\n", route.reason.text);
-    report_fields(client_fields(client, &route, bytes));
+    report_fields(client_fields(client, &trip->route, trip->bytes));
     report_fields(json_pack("{sb}", "classic", true));
 }
 
@@ -233,7 +229,7 @@ static int ping(struct session *session, const struct options *options, struct r
         await_event(session, RDMA_CM_EVENT_DISCONNECTED, gw_now() + GOODBYE_LIMIT_MS * GW_MS);
     if (image_check(&data, &session->returned.buffer))
         return STATUS_FAILED;
-    print_result(session, bytes);
+    print_result(session, trip);
     return STATUS_OK;
 }
 

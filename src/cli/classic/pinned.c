@@ -51,17 +51,11 @@ int pinned_open(struct pinned *pinned, struct connection *connection, struct gw_
 
     *pinned = (struct pinned){0};
     int result = allocate(pinned, device, bytes);
-    if (result == 0 && device.kind != GW_MEMORY_HOST) {
-        if (pin_on_device(pinned, &connection->port, rights) == 0)
-            return 0;
-        snprintf(pinned->stood_in, sizeof pinned->stood_in, "host memory stood in for %s: %s",
-                 device_name(device).text, gw_error());
-        pinned_close(pinned);
-        result = allocate(pinned, (struct gw_device){.kind = GW_MEMORY_HOST}, bytes);
-    }
-    if (result == 0)
+    if (result == 0 && device.kind == GW_MEMORY_HOST)
         result = gw_explain_memlock(
             gw_port_pin(&connection->port, pinned->buffer.memory, bytes, rights, &pinned->keys));
+    else if (result == 0 && (result = pin_on_device(pinned, &connection->port, rights)) < 0)
+        gw_error_set("RDMA cannot reach %s memory: %s", device_name(device).text, gw_error());
     if (result < 0)
         pinned_close(pinned);
     return result;

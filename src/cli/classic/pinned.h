@@ -17,10 +17,8 @@ struct pinned {
     struct buffer buffer;                 /* of 0 bytes while there is none */
     struct gw_registration *registration; /* of device memory */
     struct gw_pinned keys;
-    char stood_in[2 * GW_SENTENCE_SIZE]; /* why it is in host memory after all; else empty */
 };
 
-/* Host memory stands in for device memory that cannot be registered. */
 int pinned_open(struct pinned *pinned, struct connection *connection, struct gw_device device,
                 uint32_t bytes, enum pinned_use use);
 void pinned_close(struct pinned *pinned);

@@ -140,11 +140,6 @@ static int lend(struct server *server, struct client *client, const struct ibv_w
     if (result < 0)
         return result;
     server->lender.lent += asked.length;
-    if (pinned->stood_in[0]) {
-        char warning[sizeof pinned->stood_in + 32];
-        snprintf(warning, sizeof warning, "at the server, %s", pinned->stood_in);
-        report_warning(warning);
-    }
     visitor_log(&client->visitor, "has %s of %s memory", gw_format_size(asked.length).text,
                 device_name(pinned->buffer.device).text);
     return 0;
