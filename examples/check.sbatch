@@ -3,8 +3,8 @@
 # Tests GPU-to-GPU transfer between nodes, and leaves a report in the current folder:
 #
 #   module load gpuwire
-#   sbatch -N 8 check.sbatch                                     one GPU of each node
-#   sbatch -N 8 --gres=gpu:4 --ntasks-per-node=4 check.sbatch    four of each
+#   sbatch -N 8 check.sbatch                 one GPU of each node
+#   sbatch -N 8 --gres=gpu:4 check.sbatch    four of each
 #
 # Words after the script's name go to gpuwire check.
 #SBATCH --job-name=gpuwire-check
