@@ -5,6 +5,7 @@
 #include "cli/report.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -72,6 +73,7 @@ static json_t *ping(const struct doctor_trip *trip)
 
 static int run(const struct options *options)
 {
+    char host[HOST_NAME_MAX + 1] = "";
     struct endpoint peer;
     const struct doctor_orders orders = {
         .peer = options->address ? peer.text : NULL,
@@ -92,8 +94,9 @@ static int run(const struct options *options)
     int faults = shown.counts[LEVEL_FAULT];
     int warnings = shown.counts[LEVEL_WARNING];
     int notes = shown.counts[LEVEL_NOTE];
-    report_fields(json_pack("{si si si so}", "faults", faults, "warnings", warnings, "notes", notes,
-                            "findings", shown.findings));
+    gethostname(host, sizeof host - 1);
+    report_fields(json_pack("{ss si si si so}", "host", escape_string(host).text, "faults", faults,
+                            "warnings", warnings, "notes", notes, "findings", shown.findings));
     if (status)
         return FAIL("%s", gw_last_error());
     report_text("\n%d fault%s, %d warning%s, %d note%s\n", faults, plural(faults), warnings,
@@ -105,7 +108,7 @@ const struct command doctor_command = {
     .name = "doctor",
     .summary = "find what stops or slows transfers, and how to mend it",
     .description =
-        "Tries the GPU drivers, RDMA ports, limits, key and loaded modules for real. For\n"
+        "Tries the GPUs and their health, RDMA ports, limits, key and loaded modules. For\n"
         "each fault it prints what it saw, what that costs, and the command that fixes\n"
         "it. It changes nothing. Only a fault, not a warning, gives exit status 1.\n",
     .options =

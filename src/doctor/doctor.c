@@ -36,6 +36,9 @@ static void take_steps(struct shared *shared)
     while (gw_memory_name(kinds))
         kinds++;
     repeat_step(shared, "GPUs", examine_runtime, first_vendor, kinds);
+    for (int kind = first_vendor; kind < kinds; kind++)
+        if (exam->shown[kind] > 0)
+            repeat_step(shared, "GPUs", examine_health, kind, kind + 1);
     take_step(shared, "Modules", examine_modules);
     take_step(shared, "Modules", examine_toolkit);
     take_step(shared, "RDMA", examine_rdma);
@@ -47,6 +50,8 @@ static void take_steps(struct shared *shared)
     take_step(shared, "Limits", examine_limits);
     take_step(shared, "Key", examine_key);
     repeat_step(shared, "Transfers", examine_local_trip, GW_MEMORY_HOST, kinds);
+    if (exam->gpu_count > 1)
+        repeat_step(shared, "Transfers", examine_peer_access, first_vendor, kinds);
     repeat_step(shared, "Transfers", examine_port_trip, 0, exam->port_count);
     repeat_step(shared, "Transfers", examine_gpu_trip, 0, exam->gpu_count);
     if (exam->orders->peer)

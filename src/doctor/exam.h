@@ -3,8 +3,10 @@
 #ifndef GW_DOCTOR_EXAM_H
 #define GW_DOCTOR_EXAM_H
 
+#include "base/address.h"
 #include "doctor/doctor.h"
 #include "doctor/files.h"
+#include "memory/memory.h"
 
 #define EXAM_MAX_GPUS 128
 #define EXAM_MAX_PORTS 128
@@ -20,6 +22,7 @@ struct exam_gpu {
     char name[32];
     const struct exam_port *port; /* the nearest that works, once that is known */
     bool registers;               /* with that port */
+    bool narrow;                  /* its PCIe link has been reported as that */
 };
 
 /* A port of an InfiniBand or RoCE device. */
@@ -40,17 +43,20 @@ struct exam {
 
     struct exam_gpu gpus[EXAM_MAX_GPUS];
     int gpu_count;
-    int cuda_version; /* the newest that the driver runs; 0 if unknown */
+    int shown[GW_MEMORY_KINDS]; /* the GPUs that each runtime shows, working or not */
+    int cuda_version;           /* the newest that the driver runs; 0 if unknown */
     struct exam_port ports[EXAM_MAX_PORTS];
     int port_count;
     int64_t counted_at;
     bool has_key;
     bool peer_answers;
+    union gw_endpoint peer_endpoint; /* where it does */
 };
 
 typedef void doctor_step(struct exam *exam);
 
 doctor_step examine_runtime; /* for a kind */
+doctor_step examine_health;  /* for a kind */
 doctor_step examine_modules;
 doctor_step examine_toolkit;
 doctor_step examine_rdma;
@@ -59,9 +65,10 @@ doctor_step examine_distance;
 doctor_step examine_pci;
 doctor_step examine_limits;
 doctor_step examine_key;
-doctor_step examine_local_trip; /* for a kind */
-doctor_step examine_port_trip;  /* for a port */
-doctor_step examine_gpu_trip;   /* for a GPU */
+doctor_step examine_local_trip;  /* for a kind */
+doctor_step examine_peer_access; /* for a kind */
+doctor_step examine_port_trip;   /* for a port */
+doctor_step examine_gpu_trip;    /* for a GPU */
 doctor_step examine_reach;
 doctor_step examine_peer_trip;
 doctor_step examine_counters_before;

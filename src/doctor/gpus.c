@@ -259,7 +259,8 @@ void examine_runtime(struct exam *exam)
         doctor_saw(LEVEL_OK, "gpu.runtime", "%s starts, and shows %d GPU%s", search.library.text,
                    count, count == 1 ? "" : "s");
         look_for_lost_cards(vendor, &cards, count);
-        for (int index = 0; index < GW_MIN(count, GW_MAX_DEVICES); index++)
+        exam->shown[kind] = GW_MIN(count, GW_MAX_DEVICES);
+        for (int index = 0; index < exam->shown[kind]; index++)
             examine_gpu(exam, (struct gw_device){kind, index});
         if (exam_first_gpu(exam, kind))
             examine_monitor(exam_first_gpu(exam, kind));

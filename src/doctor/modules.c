@@ -52,7 +52,7 @@ static bool is_build_tool(const char *word)
     return is_among(name.text, compilers) || strcmp(name.text, "cuda") == 0;
 }
 
-/* Cuts the version off a name such as gcc5 or hdf5-1.12-gcc-9. True if there was one. */
+/* Cuts the version off a name such as gcc5, hdf5_18 or hdf5-1.12-gcc-9. True if there was one. */
 static bool cut_version(char *part)
 {
     size_t letters = strspn(part, LETTERS);
@@ -68,7 +68,9 @@ static bool cut_version(char *part)
         return false;
     part[letters] = after;
     for (char *at = part; *at; at++) {
-        if (at > part && (*at == '-' || *at == '@') && isdigit((unsigned char)at[1])) {
+        /* After an underscore only a number that ends the name: intel_2020_mkl is no Intel. */
+        bool separates = *at == '-' || *at == '@' || (*at == '_' && !at[strspn(at, DIGITS "._")]);
+        if (at > part && separates && isdigit((unsigned char)at[1])) {
             *at = '\0';
             return true;
         }

@@ -130,6 +130,15 @@ static struct page slot_end(const struct card *card)
     return end;
 }
 
+void pci_report_narrow(const char *name, const char *address, int lanes, int most)
+{
+    doctor_saw(LEVEL_WARNING, "pci.width", "%s runs on %d of its %d PCIe lanes", name, lanes, most);
+    doctor_cost("It gets at most %d%% of its PCIe bandwidth.", 100 * lanes / most);
+    doctor_fix("sudo lspci -vv -s %s | grep -E 'LnkCap|LnkSta'  # reseat the card, or move it to a "
+               "wider slot",
+               doctor_quote(address).text);
+}
+
 /* The speed is not judged, as an idle GPU lowers it. */
 static void judge_width(const struct card *card)
 {
@@ -137,14 +146,8 @@ static void judge_width(const struct card *card)
     int64_t width = sysfs_number(end.text, "current_link_width");
     int64_t most = sysfs_number(end.text, "max_link_width");
 
-    if (width <= 0 || width >= most || most > 32)
-        return;
-    doctor_saw(LEVEL_WARNING, "pci.width", "%s runs on %d of its %d PCIe lanes", card->name,
-               (int)width, (int)most);
-    doctor_cost("It gets at most %d%% of its PCIe bandwidth.", (int)(100 * width / most));
-    doctor_fix("sudo lspci -vv -s %s | grep -E 'LnkCap|LnkSta'  # reseat the card, or move it to a "
-               "wider slot",
-               doctor_quote(path_last(end.text)).text);
+    if (width > 0 && width < most && most <= 32 && !(card->gpu && card->gpu->narrow))
+        pci_report_narrow(card->name, path_last(end.text), (int)width, (int)most);
 }
 
 /* ---- The IOMMU ---- */

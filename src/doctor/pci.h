@@ -16,6 +16,9 @@ bool pci_is_device(const char *folder);
 /* The base class and the subclass, a byte each. */
 int pci_class(const char *folder);
 
+/* Says that a card runs on fewer lanes than it has. `address` is of its slot's end of the link. */
+void pci_report_narrow(const char *name, const char *address, int lanes, int most);
+
 /* Empty for none. */
 struct page pci_driver(const char *folder);
 

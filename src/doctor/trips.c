@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Real transfers with every byte compared: within this host, over each port, and to the peer. */
 #include "base/address.h"
+#include "base/clock.h"
 #include "base/numbers.h"
+#include "doctor/mtu.h"
 #include "doctor/vendor.h"
 #include "transport/tcp/socket.h"
 
@@ -16,6 +18,7 @@
 struct trip {
     bool arrived;
     bool direct;
+    bool timed_out;
     struct page transport;
     struct page why; /* the error, or why there was no faster path */
     struct page summary;
@@ -34,7 +37,9 @@ static struct trip take_trip(const struct exam *exam, struct doctor_trip order, 
     doctor_trying("sending %s", what);
     /* Half, so that a transfer that times out says so itself. */
     order.timeout_ms = GW_MAX(exam->orders->timeout_ms / 2, 1);
+    int64_t deadline = gw_now() + order.timeout_ms * GW_MS;
     json_t *result = exam->orders->ping(&order);
+    trip.timed_out = gw_now() >= deadline;
     if (result) {
         trip.arrived = json_is_true(json_object_get(result, "ok"));
         trip.direct = strcmp(field(result, "path"), "direct") == 0;
@@ -216,6 +221,7 @@ void examine_reach(struct exam *exam)
         if (result == 0) {
             doctor_saw(LEVEL_OK, "peer.reach", "%s answers at %s", exam->orders->peer, tried.host);
             exam->peer_answers = true;
+            exam->peer_endpoint = endpoints.at[i];
             return;
         }
         /* A refusal says most: the host is there. */
@@ -242,14 +248,22 @@ static void fix_key(const char *address)
                quote_host(address).text);
 }
 
-static void report_failed_trip(const char *address, const char *device, const struct trip *trip)
+static void report_failed_trip(const struct exam *exam, const char *device, const struct trip *trip)
 {
+    const char *address = exam->orders->peer;
     bool wrong_key = strstr(trip->why.text, "different key") != NULL;
 
+    if (!wrong_key && mtu_explain(&exam->peer_endpoint, exam->orders->timeout_ms))
+        return;
     doctor_saw(LEVEL_FAULT, wrong_key ? "peer.key" : "peer.transfer", "%s", trip->summary.text);
     doctor_cost(NO_PEER);
     if (wrong_key)
         fix_key(address);
+    else if (trip->timed_out)
+        doctor_fix(
+            "ssh -- %s gpuwire doctor -a THIS_HOST  # with 'gpuwire serve' here: a smaller MTU on "
+            "the way back shows only from there. Else the server is stopped, or is no gpuwire",
+            quote_host(address).text);
     else
         doctor_fix("GPUWIRE_LOG=debug gpuwire ping -a %s -d %s  # what listens there must be a "
                    "'gpuwire serve' of this version; its log has its side",
@@ -279,7 +293,7 @@ void examine_peer_trip(struct exam *exam)
     struct trip trip = take_trip(exam, (struct doctor_trip){.address = address, .device = device},
                                  path_of("%s memory to %s", device, address).text);
     if (!trip.arrived) {
-        report_failed_trip(address, device, &trip);
+        report_failed_trip(exam, device, &trip);
         return;
     }
     /* Without RDMA here, TCP is the best there is. */

@@ -154,6 +154,19 @@ struct gw_card_activity gw_card_activity(struct gw_card *card)
     return activity;
 }
 
+int gw_card_health(const struct gw_device_info *info, struct gw_card_health *health)
+{
+    struct gw_card card = {.info = *info}; /* with no id, a MIG instance stands for its card */
+
+    int status = find(&card);
+    if (status)
+        return status;
+    *health = (struct gw_card_health){-1, -1, -1, -1, -1, -1, -1, -1, -1, -1};
+    if (monitor_of(&card)->health)
+        monitor_of(&card)->health(&card, health);
+    return 0;
+}
+
 /* Counts the caches that the kernel would give up, where it says how much that is. */
 static uint64_t host_free_bytes(void)
 {

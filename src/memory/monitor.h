@@ -37,6 +37,27 @@ struct gw_card_activity {
     double watts;
 };
 
+enum gw_throttle {
+    GW_THROTTLE_POWER_CAP = 1,
+    GW_THROTTLE_HEAT = 2,
+    GW_THROTTLE_POWER_BRAKE = 4, /* the power supply asks for it */
+    GW_THROTTLE_HARDWARE = 8,    /* the card's own protection, for either of the last two causes */
+};
+
+/* Of a whole card. Each is negative if the card does not say. */
+struct gw_card_health {
+    int64_t uncorrected_errors; /* of ECC, since the driver was loaded */
+    int retired_pages;
+    int remapped_rows;      /* what newer cards have in place of retired pages */
+    int retirement_pending; /* 1 if bad memory stays in use until a reset */
+    int retirement_failed;  /* 1 if it could not be taken out of use */
+    int throttle;           /* a set of gw_throttle */
+    int pcie_lanes;
+    int most_pcie_lanes;
+    int nvlinks;
+    int nvlinks_up;
+};
+
 struct gw_monitor_ops {
     const char *visible;  /* the variable that lists the visible devices */
     const char *fallback; /* optional: one that the runtime reads when that is empty */
@@ -52,6 +73,8 @@ struct gw_monitor_ops {
     int (*users)(const struct gw_card *card, struct gw_card_users *users);
     /* Leaves alone what it cannot learn. */
     void (*activity)(const struct gw_card *card, struct gw_card_activity *activity);
+    /* Optional, and likewise. */
+    void (*health)(const struct gw_card *card, struct gw_card_health *health);
 };
 
 extern const struct gw_monitor_ops gw_cuda_monitor;
@@ -68,6 +91,9 @@ int gw_cards_show_only(const struct gw_card *cards, uint64_t mask);
 int gw_card_memory(struct gw_card *card, struct gw_card_memory *memory);
 int gw_card_users(struct gw_card *card, struct gw_card_users *users);
 struct gw_card_activity gw_card_activity(struct gw_card *card);
+
+/* Fails only if the monitoring library does not start, or does not know the card. */
+int gw_card_health(const struct gw_device_info *info, struct gw_card_health *health);
 
 /* Takes the next entry off a list such as "0, 2". False at its end, or if `*list` is NULL. */
 bool gw_next_selector(const char **list, char selector[GW_CARD_ID_SIZE]);

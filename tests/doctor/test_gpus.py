@@ -176,6 +176,7 @@ class Misbehaviour(Patient):
         report = self.meddle("cuMemcpyAsync", 999)
         report.has("gpu.memory", "fault", "cuda:0", "cuMemcpyAsync")
         self.assertEqual(len(report.of("transfer.local")), 1)
+        report.has("gpu.health", "ok", "cuda:0")  # which might have said why
 
     def test_a_full_gpu_is_not_broken(self) -> None:
         for call in ("cuMemAlloc_v2", "cuDevicePrimaryCtxRetain"):
@@ -188,6 +189,11 @@ class Misbehaviour(Patient):
 
     def test_a_slower_path_between_processes(self) -> None:
         self.meddle("cuIpcGetMemHandle", 801).has("transfer.local", "warning", "cuda:0", "staged")
+
+    def test_copies_between_gpus_that_fail(self) -> None:
+        self.env |= {"FAKE_GPUS": "2", "FAKE_PEER_ACCESS": "1"}
+        report = self.meddle("cuStreamQuery", 999)
+        report.has("transfer.peer-access", "fault", "2 of 2 transfers", "cuda:0 to cuda:1")
 
     def test_a_driver_that_crashes(self) -> None:
         self.use_driver("cuda", FAKE_GPUS="a setting that makes it abort")

@@ -1,9 +1,10 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The way to a peer, on loopback."""
+"""The way to a peer, on loopback and between network namespaces."""
 
 import socket
 import threading
 
+from fixture import GPUWIRE, read_line
 from patient import Patient, main
 
 
@@ -62,6 +63,38 @@ class Peer(Patient):
         self.env["GPUWIRE_KEY"] = "a key that is long enough"
         report = self.doctor("-a", f"127.0.0.1:{service.getsockname()[1]}")
         report.has("peer.transfer", "fault", fix="gpuwire serve")
+
+    def test_a_server_that_is_silent_is_not_blamed_for_its_version(self) -> None:
+        silent = self.reserve_port()
+        silent.listen()
+        self.env["GPUWIRE_KEY"] = "a key that is long enough"
+        report = self.doctor("-a", f"127.0.0.1:{silent.getsockname()[1]}", "--timeout=4s")
+        report.has("peer.transfer", "fault", fix="MTU on the way back")
+        report.lacks("peer.mtu")
+
+    def test_a_switch_that_drops_jumbo_frames(self) -> None:
+        self.env["GPUWIRE_KEY"] = "a key that is long enough"
+        hosts = [self.start("unshare", "-n", "sh", "-c", "echo; exec cat") for _ in range(3)]
+        for host in hosts:
+            read_line(host.stdout)
+        here, there, switch = (f"nsenter -n -t {host.pid}" for host in hosts)
+        script = f"{switch} ip link add br0 up type bridge\n"
+        for number, (enter, port_mtu) in enumerate(((here, 9000), (there, 1500)), 1):
+            script += f"""
+                {switch} ip link add p{number} up master br0 mtu {port_mtu} \\
+                    type veth peer name eth0 netns {hosts[number - 1].pid}
+                {enter} ip link set eth0 up mtu 9000 gso_max_segs 1
+                {enter} ip link set lo up
+                {enter} ip address add 192.0.2.{number}/24 dev eth0"""
+        self.finish(self.start("sh", "-ec", script))
+        server = self.listen(*there.split(), GPUWIRE, "serve", where=("-p0", "-a192.0.2.2"))
+        self.prelude = here
+        report = self.doctor("-a", server.address, "--timeout=4s")
+        sizes = ("9000 bytes are lost", "1500 arrive")
+        finding = report.has("peer.mtu", "fault", *sizes, fix="ip link set eth0 mtu 1500")
+        report.lacks("peer.transfer")
+        self.finish(self.start("sh", "-c", finding["fix"].replace("sudo", here)))
+        self.doctor("-a", server.address).passes("peer.transfer")
 
     def test_another_key_and_none(self) -> None:
         self.env["GPUWIRE_KEY"] = "the key that the server has"

@@ -1,7 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
 """The command as a whole: its output, its usage, the key, and that it changes nothing."""
 
+import json
 import os
+import socket
 from pathlib import Path
 
 from patient import AS_USER, Patient, main
@@ -16,6 +18,10 @@ class Whole(Patient):
         report.has("rdma.none", "note")
         report.passes("gpu.none", "modules", "limits.memlock")
         self.assertIn("arrived whole", report.of("transfer.local")[0]["saw"])
+
+    def test_the_json_names_the_host(self) -> None:
+        out, _ = self.finish(self.launch("--json"))
+        self.assertEqual(json.loads(out)["host"], socket.gethostname())
 
     def test_text_gives_what_it_saw_the_cost_and_the_fix(self) -> None:
         self.env["GPUWIRE_KEY"] = "short"

@@ -234,6 +234,70 @@ static void cuda_activity(const struct gw_card *card, struct gw_card_activity *a
         activity->watts = milliwatts / 1e3;
 }
 
+/* ---- Health ---- */
+
+static void read_retired_pages(gw_nvml_device gpu, struct gw_card_health *health)
+{
+    int pending;
+
+    for (int cause = 0; nvml.nvmlDeviceGetRetiredPages && cause < GW_NVML_RETIREMENT_CAUSES;
+         cause++) {
+        unsigned long long address;
+        unsigned count = 0; /* with no room for addresses, it only counts them */
+        int result = nvml.nvmlDeviceGetRetiredPages(gpu, cause, &count, &address);
+        if (result == 0 || result == GW_NVML_INSUFFICIENT_SIZE)
+            health->retired_pages = GW_MAX(health->retired_pages, 0) + (int)count;
+    }
+    if (NVML(nvmlDeviceGetRetiredPagesPendingStatus, gpu, &pending) == 0)
+        health->retirement_pending = pending != 0;
+}
+
+static void read_remapped_rows(gw_nvml_device gpu, struct gw_card_health *health)
+{
+    unsigned corrected, uncorrected, pending, failed;
+
+    if (NVML(nvmlDeviceGetRemappedRows, gpu, &corrected, &uncorrected, &pending, &failed))
+        return;
+    health->remapped_rows = (int)(corrected + uncorrected);
+    health->retirement_pending = pending != 0;
+    health->retirement_failed = failed != 0;
+}
+
+static void read_links(gw_nvml_device gpu, struct gw_card_health *health)
+{
+    unsigned lanes, most;
+    int active;
+
+    if (NVML(nvmlDeviceGetCurrPcieLinkWidth, gpu, &lanes) == 0 &&
+        NVML(nvmlDeviceGetMaxPcieLinkWidth, gpu, &most) == 0) {
+        health->pcie_lanes = (int)lanes;
+        health->most_pcie_lanes = (int)most;
+    }
+    for (unsigned link = 0; link < GW_NVML_MOST_NVLINKS; link++) {
+        if (NVML(nvmlDeviceGetNvLinkState, gpu, link, &active))
+            continue;
+        health->nvlinks = GW_MAX(health->nvlinks, 0) + 1;
+        health->nvlinks_up = GW_MAX(health->nvlinks_up, 0) + (active != 0);
+    }
+}
+
+static void cuda_health(const struct gw_card *card, struct gw_card_health *health)
+{
+    gw_nvml_device gpu = (gw_nvml_device)card->handle;
+    unsigned long long errors, reasons;
+
+    if (NVML(nvmlDeviceGetTotalEccErrors, gpu, GW_NVML_UNCORRECTED, GW_NVML_VOLATILE, &errors) == 0)
+        health->uncorrected_errors = (int64_t)errors;
+    if (NVML(nvmlDeviceGetCurrentClocksThrottleReasons, gpu, &reasons) == 0)
+        health->throttle = (reasons & GW_NVML_POWER_CAP ? GW_THROTTLE_POWER_CAP : 0) |
+                           (reasons & GW_NVML_THERMAL ? GW_THROTTLE_HEAT : 0) |
+                           (reasons & GW_NVML_POWER_BRAKE ? GW_THROTTLE_POWER_BRAKE : 0) |
+                           (reasons & GW_NVML_HARDWARE_SLOWDOWN ? GW_THROTTLE_HARDWARE : 0);
+    read_retired_pages(gpu, health);
+    read_remapped_rows(gpu, health);
+    read_links(gpu, health);
+}
+
 const struct gw_monitor_ops gw_cuda_monitor = {
     .visible = VISIBLE,
     .identify = cuda_identify,
@@ -242,4 +306,5 @@ const struct gw_monitor_ops gw_cuda_monitor = {
     .memory = cuda_memory,
     .users = cuda_users,
     .activity = cuda_activity,
+    .health = cuda_health,
 };

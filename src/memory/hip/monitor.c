@@ -9,6 +9,7 @@
 
 #include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define SONAME "librocm_smi64.so"
@@ -164,6 +165,44 @@ static void hip_activity(const struct gw_card *card, struct gw_card_activity *ac
         activity->watts = (double)microwatts / 1e6;
 }
 
+static void read_retired_pages(const struct gw_card *card, struct gw_card_health *health)
+{
+    const struct smi *smi = smi_of(card);
+    uint32_t count = 0;
+
+    if (SMI(smi, rsmi_dev_memory_reserved_pages_get, (uint32_t)card->handle, &count, NULL))
+        return;
+    health->retired_pages = (int)count;
+    struct gw_rsmi_page *pages = count > 0 ? calloc(count, sizeof *pages) : NULL;
+    if (pages &&
+        SMI(smi, rsmi_dev_memory_reserved_pages_get, (uint32_t)card->handle, &count, pages) == 0) {
+        health->retirement_pending = health->retirement_failed = 0;
+        for (int i = 0; i < health->retired_pages; i++) {
+            health->retirement_pending |= pages[i].status == GW_RSMI_PAGE_PENDING;
+            health->retirement_failed |= pages[i].status == GW_RSMI_PAGE_UNRESERVABLE;
+        }
+    }
+    free(pages);
+}
+
+/* Errors are counted for each of the card's blocks that has ECC, and each block is a bit. */
+static void hip_health(const struct gw_card *card, struct gw_card_health *health)
+{
+    const struct smi *smi = smi_of(card);
+    uint64_t blocks;
+
+    read_retired_pages(card, health);
+    if (SMI(smi, rsmi_dev_ecc_enabled_get, (uint32_t)card->handle, &blocks))
+        return;
+    for (uint64_t block = 1; block; block <<= 1) {
+        struct gw_rsmi_errors errors;
+        if (blocks & block &&
+            SMI(smi, rsmi_dev_ecc_count_get, (uint32_t)card->handle, block, &errors) == 0)
+            health->uncorrected_errors =
+                GW_MAX(health->uncorrected_errors, 0) + (int64_t)errors.uncorrected;
+    }
+}
+
 const struct gw_monitor_ops gw_hip_monitor = {
     .visible = "HIP_VISIBLE_DEVICES",
     .fallback = "CUDA_VISIBLE_DEVICES",
@@ -171,4 +210,5 @@ const struct gw_monitor_ops gw_hip_monitor = {
     .memory = hip_memory,
     .users = hip_users,
     .activity = hip_activity,
+    .health = hip_health,
 };

@@ -56,6 +56,12 @@ unsigned monitor_users(int physical, struct fake_user users[MONITOR_MAX_USERS])
     return (unsigned)count;
 }
 
+unsigned monitor_health(int physical, const char *setting, int sound)
+{
+    return (unsigned)(physical == fake_card_count() - 1 ? fake_setting(setting, sound, INT_MAX)
+                                                        : sound);
+}
+
 unsigned monitor_percent(int physical)
 {
     return fake_card_users(VENDOR, physical, NULL, 0) ? 40 : 0;

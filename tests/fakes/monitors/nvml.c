@@ -185,6 +185,80 @@ int nvmlDeviceGetPowerUsage(handle device, unsigned *milliwatts)
     return 0;
 }
 
+/* Corrected errors, and those of the card's whole life, are there to be mistaken for the others. */
+int nvmlDeviceGetTotalEccErrors(handle device, int type, int counter, uint64_t *count)
+{
+    TRY(enter_with(device, count));
+    *count =
+        type == 1 && counter == 0 ? monitor_health(physical_of(device), "FAKE_ECC_ERRORS", 0) : 99;
+    return 0;
+}
+
+/* An idle card always gives that as a reason. */
+int nvmlDeviceGetCurrentClocksThrottleReasons(handle device, uint64_t *reasons)
+{
+    TRY(enter_with(device, reasons));
+    *reasons = 1 | monitor_health(physical_of(device), "FAKE_THROTTLE", 0);
+    return 0;
+}
+
+int nvmlDeviceGetCurrPcieLinkWidth(handle device, unsigned *lanes)
+{
+    TRY(enter_with(device, lanes));
+    *lanes = monitor_health(physical_of(device), "FAKE_PCIE_LANES", 16);
+    return 0;
+}
+
+int nvmlDeviceGetMaxPcieLinkWidth(handle device, unsigned *lanes)
+{
+    TRY(enter_with(device, lanes));
+    *lanes = 16;
+    return 0;
+}
+
+int nvmlDeviceGetNvLinkState(handle device, unsigned link, int *active)
+{
+    TRY(enter_with(device, active));
+    if (link >= 12)
+        return link < 18 ? NOT_SUPPORTED : INVALID_ARGUMENT;
+    *active = link >= monitor_health(physical_of(device), "FAKE_NVLINKS_DOWN", 0);
+    return 0;
+}
+
+#ifdef OLD
+/* The first page is for a double-bit error, which is cause 1. */
+int nvmlDeviceGetRetiredPages(handle device, int cause, unsigned *count, uint64_t *addresses)
+{
+    TRY(enter_with(device, addresses ? count : NULL));
+    unsigned all = monitor_health(physical_of(device), "FAKE_RETIRED", 0);
+    unsigned room = *count;
+    *count = cause == 1 ? all > 0 : all - (all > 0);
+    if (*count > room)
+        return INSUFFICIENT_SIZE;
+    memset(addresses, 0, *count * sizeof *addresses);
+    return 0;
+}
+
+int nvmlDeviceGetRetiredPagesPendingStatus(handle device, int *pending)
+{
+    TRY(enter_with(device, pending));
+    *pending = monitor_health(physical_of(device), "FAKE_RETIREMENT", 0) == 1;
+    return 0;
+}
+#else
+int nvmlDeviceGetRemappedRows(handle device, unsigned *corrected, unsigned *uncorrected,
+                              unsigned *pending, unsigned *failed)
+{
+    TRY(enter_reading(device, corrected && uncorrected && pending ? failed : NULL));
+    unsigned all = monitor_health(physical_of(device), "FAKE_RETIRED", 0);
+    *uncorrected = all > 0;
+    *corrected = all - *uncorrected;
+    *pending = monitor_health(physical_of(device), "FAKE_RETIREMENT", 0) == 1;
+    *failed = monitor_health(physical_of(device), "FAKE_RETIREMENT", 0) == 2;
+    return 0;
+}
+#endif
+
 #ifndef NO_PROCESS_CALL
 struct process {
     unsigned pid;

@@ -86,6 +86,40 @@ int rsmi_dev_busy_percent_get(uint32_t index, uint32_t *percent)
     return 0;
 }
 
+/* Memory is block 1. Block 4 has ECC too, but no counters. */
+int rsmi_dev_ecc_enabled_get(uint32_t index, uint64_t *blocks)
+{
+    TRY(enter_reading(index, blocks));
+    *blocks = 1 | 4;
+    return 0;
+}
+
+/* Corrected, uncorrected. */
+int rsmi_dev_ecc_count_get(uint32_t index, uint64_t block, uint64_t errors[2])
+{
+    TRY(enter_reading(index, errors));
+    errors[0] = 99;
+    errors[1] = monitor_health(physical_of(index), "FAKE_ECC_ERRORS", 0);
+    return block == 1 ? 0 : NOT_SUPPORTED;
+}
+
+struct page {
+    uint64_t address, size;
+    unsigned status;
+};
+
+int rsmi_dev_memory_reserved_pages_get(uint32_t index, uint32_t *count, struct page *pages)
+{
+    TRY(enter_reading(index, count));
+    uint32_t room = *count;
+    *count = monitor_health(physical_of(index), "FAKE_RETIRED", 0);
+    for (uint32_t i = 0; pages && i < *count && i < room; i++)
+        pages[i] = (struct page){
+            i * UINT64_C(4096), 4096,
+            i + 1 == *count ? monitor_health(physical_of(index), "FAKE_RETIREMENT", 0) : 0};
+    return pages && *count > room ? INSUFFICIENT_SIZE : 0;
+}
+
 static int power(uint32_t index, uint64_t *microwatts)
 {
     TRY(enter_reading(index, microwatts));
