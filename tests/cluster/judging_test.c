@@ -277,6 +277,12 @@ static void load_that_begins_after_the_controls(struct pair *pair)
     pair->gb_per_s /= steps >= CONTROLS || (pair->from == 2 && pair->measurements == 1) ? 5 : 1;
 }
 
+/* A third of the measurements meet a burst of other work, and by chance all of one pair's do. */
+static void bursts_of_load(struct pair *pair)
+{
+    pair->gb_per_s /= (pair->from == 3 && pair->to == 2) || steps % 3 == 1 ? 2.1 : 1;
+}
+
 static void luck_and_load_make_no_pair_slow(void **state)
 {
     (void)state;
@@ -284,6 +290,9 @@ static void luck_and_load_make_no_pair_slow(void **state)
     expect_result(RESULT_PASSED, "");
     steps = 0;
     check(4, 1, 0, load_that_begins_after_the_controls);
+    expect_result(RESULT_PASSED, "");
+    steps = 0;
+    check(4, 1, 0, bursts_of_load);
     expect_result(RESULT_PASSED, "");
 }
 

@@ -8,7 +8,7 @@
 
 #define MAX_PAIRS 262144
 #define MAX_GROUPS 64
-/* A group's best pairs, which are measured again alone. The middle figure counts. */
+/* A group's best pairs, which are measured again alone. */
 #define CONTROLS 3
 
 enum rank_state {

@@ -1,9 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "cli/check/suspects.h"
 
-#include "base/numbers.h"
 #include "cli/check/judge.h"
-#include "cli/timing.h"
 
 #include <stdlib.h>
 
@@ -50,12 +48,11 @@ static struct pair *choose_control(struct suspects *suspects, const struct group
     return NULL;
 }
 
-static void confirm_best(struct suspects *suspects, struct group *group)
+/* The lowest figure counts, so the noisier the hosts are, the slower a suspect must be. */
+static void confirm_best(struct group *group, double gb_per_s)
 {
-    double rate = (double)percentile(suspects->rates, suspects->rate_count, 50) / 1e9;
-
-    if (group->alone_gb_per_s == 0 || rate < group->alone_gb_per_s)
-        group->alone_gb_per_s = rate;
+    if (group->alone_gb_per_s == 0 || gb_per_s < group->alone_gb_per_s)
+        group->alone_gb_per_s = gb_per_s;
 }
 
 /*
@@ -64,19 +61,18 @@ static void confirm_best(struct suspects *suspects, struct group *group)
  */
 static struct pair *next_control(struct suspects *suspects)
 {
-    const struct pair *measured = suspects->control;
+    struct survey *survey = suspects->survey;
 
-    if (measured && pair_passed(measured))
-        suspects->rates[suspects->rate_count++] =
-            (int64_t)GW_MIN(measured->latest_gb_per_s * 1e9, 1e18);
-    for (; suspects->group < suspects->survey->group_count; suspects->group++) {
-        struct group *group = &suspects->survey->groups[suspects->group];
-        if (suspects->rate_count < CONTROLS && needs_controls(suspects, group) &&
+    if (suspects->control && pair_passed(suspects->control)) {
+        confirm_best(&survey->groups[suspects->group], suspects->control->latest_gb_per_s);
+        suspects->controls++;
+    }
+    for (; suspects->group < survey->group_count; suspects->group++) {
+        const struct group *group = &survey->groups[suspects->group];
+        if (suspects->controls < CONTROLS && needs_controls(suspects, group) &&
             (suspects->control = choose_control(suspects, group)))
             return suspects->control;
-        if (suspects->rate_count > 0)
-            confirm_best(suspects, group);
-        suspects->rate_count = suspects->turn = 0;
+        suspects->controls = suspects->turn = 0;
     }
     return suspects->control = NULL;
 }

@@ -16,10 +16,9 @@ struct suspects {
 
     /* Controls go before the suspects and after them, so that a change of load blames no pair. */
     enum { OPENING_CONTROLS, SUSPECTS, CLOSING_CONTROLS } stage;
-    int group;               /* whose controls are next */
-    struct pair *control;    /* being measured, or NULL */
-    int64_t rates[CONTROLS]; /* of that group's controls so far, in bytes a second */
-    int rate_count;
+    int group;            /* whose controls are next */
+    struct pair *control; /* being measured, or NULL */
+    int controls;         /* measurements of them so far */
     int turn;
 };
 
