@@ -57,6 +57,7 @@ static struct survey survey;
 static struct conclusion conclusion;
 static int per_host;
 static int steps;
+static int at_once;              /* pairs in this step of the second look */
 static int most_steps = INT_MAX; /* that measure suspects */
 static double min_gb_per_s;
 /* Changes the ranks before they are measured, if not NULL. */
@@ -133,7 +134,7 @@ static void check(int hosts, int ranks_a_host, int rounds, model *fault)
     steps = 0;
     for (int picked; (picked = suspects_pick(&suspects, suspects.steps < most_steps, step));
          steps++)
-        while (picked-- > 0)
+        for (at_once = picked; picked-- > 0;)
             measure(step[picked], fault);
     suspects_close(&suspects);
     conclusion = conclude(&survey, false);
@@ -230,6 +231,9 @@ static void slow_hosts_and_ranks_are_named(void **state)
     expect_common("rank 1 (n1) is in 30 of the 58 slow pairs|"
                   "rank 5 (n5) is in 28 of the 58 slow pairs");
     expect_result(RESULT_FAILED, "n1,n5");
+    most_steps = 2 * (MEASUREMENTS - 1);
+    check(16, 1, 0, two_slow_hosts);
+    expect_result(RESULT_FAILED, "n1,n5");
     check(4, 4, 0, slow_sender);
     expect_common("rank 5 (n1) is in all 15 slow pairs, always as the sender");
     expect_result(RESULT_FAILED, "n1");
@@ -283,6 +287,12 @@ static void bursts_of_load(struct pair *pair)
     pair->gb_per_s /= (pair->from == 3 && pair->to == 2) || steps % 3 == 1 ? 2.1 : 1;
 }
 
+/* Hosts 0 and 1 had the uplink to themselves in their round. */
+static void one_uplink_for_all(struct pair *pair)
+{
+    pair->gb_per_s /= pair->measurements > 1 ? at_once : pair->from + pair->to == 1 ? 1 : 8;
+}
+
 static void luck_and_load_make_no_pair_slow(void **state)
 {
     (void)state;
@@ -293,6 +303,8 @@ static void luck_and_load_make_no_pair_slow(void **state)
     expect_result(RESULT_PASSED, "");
     steps = 0;
     check(4, 1, 0, bursts_of_load);
+    expect_result(RESULT_PASSED, "");
+    check(16, 1, 0, one_uplink_for_all);
     expect_result(RESULT_PASSED, "");
 }
 

@@ -163,14 +163,19 @@ double judge_share(const struct pair *pair)
     return pair->gb_per_s / judge_yardstick(pair);
 }
 
-static double least_rate(const struct survey *survey, const struct pair *pair)
+static double demanded_rate(const struct survey *survey, const struct pair *pair)
 {
     return pair->span == SPAN_HOSTS || survey->machine_count == 1 ? survey->min_gb_per_s : 0;
 }
 
+double judge_least_rate(const struct survey *survey, const struct pair *pair)
+{
+    return GW_MAX(SLOW_SHARE * judge_yardstick(pair), demanded_rate(survey, pair));
+}
+
 double judge_rate_to_prove(const struct survey *survey, const struct pair *pair)
 {
-    return GW_MAX(judge_best_rate(pair->group), least_rate(survey, pair));
+    return GW_MAX(judge_best_rate(pair->group), demanded_rate(survey, pair));
 }
 
 bool judge_lags(const struct pair *pair)
@@ -191,5 +196,5 @@ bool judge_is_typical(const struct pair *pair)
 bool judge_looks_slow(const struct survey *survey, const struct pair *pair)
 {
     return pair_passed(pair) && pair->group &&
-           (judge_trails(pair) || pair->gb_per_s < least_rate(survey, pair));
+           (judge_lags(pair) || pair->gb_per_s < judge_least_rate(survey, pair));
 }

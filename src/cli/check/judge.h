@@ -15,6 +15,9 @@ double judge_best_rate(const struct group *group);
 double judge_yardstick(const struct pair *pair);
 double judge_share(const struct pair *pair);
 
+/* The throughput under which a grouped pair looks slow. */
+double judge_least_rate(const struct survey *survey, const struct pair *pair);
+
 /* The throughput at which measuring a grouped pair again may stop early. */
 double judge_rate_to_prove(const struct survey *survey, const struct pair *pair);
 

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "cli/check/suspects.h"
 
+#include "base/numbers.h"
 #include "cli/check/judge.h"
 
 #include <stdlib.h>
@@ -107,21 +108,53 @@ static void excuse_crowding(struct suspects *suspects)
     suspects->count = kept;
 }
 
+/*
+ * Pairs on different machines may still share a switch's uplink, or processors if the machines are
+ * containers. So after a first try among any number, a suspect is measured only among so few that
+ * sharing could not explain its figure.
+ */
+static int most_at_once(const struct survey *survey, const struct pair *pair)
+{
+    double shortfall = judge_least_rate(survey, pair) / pair->gb_per_s;
+
+    return pair->measurements == 1 || shortfall > GW_MAX_RANKS ? GW_MAX_RANKS
+                                                               : GW_MAX((int)shortfall, 1);
+}
+
+static bool is_confirmed(const struct survey *survey, const struct pair *pair)
+{
+    return pair->measurements >= MEASUREMENTS && judge_looks_slow(survey, pair);
+}
+
+/* Machines that have no confirmed pair go first, so that a limited time finds the most bad hosts.
+ */
 static int pick_suspects(struct suspects *suspects, struct pair **step)
 {
     const struct survey *survey = suspects->survey;
+    bool confirmed[GW_MAX_RANKS] = {false};
     bool busy[GW_MAX_RANKS] = {false};
+    int room = GW_MAX_RANKS;
     int picked = 0;
 
     for (int i = 0; i < suspects->count; i++) {
-        struct pair *pair = suspects->pairs[i];
-        bool *from = &busy[survey->ranks[pair->from].machine];
-        bool *to = &busy[survey->ranks[pair->to].machine];
-        if (*from || *to || !judge_looks_slow(survey, pair) || pair->measurements >= MEASUREMENTS ||
-            !survey_both_present(survey, pair))
-            continue;
-        *from = *to = true;
-        step[picked++] = pair;
+        const struct pair *pair = suspects->pairs[i];
+        if (is_confirmed(survey, pair))
+            confirmed[survey->ranks[pair->from].machine] =
+                confirmed[survey->ranks[pair->to].machine] = true;
+    }
+    for (int confirmed_ends = 0; confirmed_ends <= 2; confirmed_ends++) {
+        for (int i = 0; i < suspects->count && picked < room; i++) {
+            struct pair *pair = suspects->pairs[i];
+            int from = survey->ranks[pair->from].machine;
+            int to = survey->ranks[pair->to].machine;
+            if (confirmed[from] + confirmed[to] != confirmed_ends || busy[from] || busy[to] ||
+                !judge_looks_slow(survey, pair) || pair->measurements >= MEASUREMENTS ||
+                !survey_both_present(survey, pair) || picked >= most_at_once(survey, pair))
+                continue;
+            busy[from] = busy[to] = true;
+            room = GW_MIN(room, most_at_once(survey, pair));
+            step[picked++] = pair;
+        }
     }
     return picked;
 }
@@ -149,9 +182,8 @@ void suspects_close(struct suspects *suspects)
 {
     for (int i = 0; i < suspects->count; i++) {
         struct pair *pair = suspects->pairs[i];
-        bool looks_slow = judge_looks_slow(suspects->survey, pair);
-        pair->slow = looks_slow && pair->measurements >= MEASUREMENTS;
-        pair->doubtful = looks_slow && !pair->slow;
+        pair->slow = is_confirmed(suspects->survey, pair);
+        pair->doubtful = judge_looks_slow(suspects->survey, pair) && !pair->slow;
     }
     free(suspects->pairs);
 }

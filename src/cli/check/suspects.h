@@ -6,7 +6,7 @@
 #include "cli/check/survey.h"
 
 /* A pair is slow once it has been so this often. */
-#define MEASUREMENTS 4
+#define MEASUREMENTS 5
 
 struct suspects {
     struct survey *survey;
