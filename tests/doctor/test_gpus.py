@@ -192,8 +192,9 @@ class Misbehaviour(Patient):
 
     def test_copies_between_gpus_that_fail(self) -> None:
         self.env |= {"FAKE_GPUS": "2", "FAKE_PEER_ACCESS": "1"}
-        report = self.meddle("cuStreamQuery", 999)
-        report.has("transfer.peer-access", "fault", "2 of 2 transfers", "cuda:0 to cuda:1")
+        self.env["MEDDLER_AFTER"] = "4"  # so that each GPU's own two copies pass
+        report = self.meddle("cuMemcpyAsync", 999)
+        report.has("transfer.peer-access", "fault", "cuda:1 to cuda:0", "cuMemcpyAsync")
 
     def test_a_driver_that_crashes(self) -> None:
         self.use_driver("cuda", FAKE_GPUS="a setting that makes it abort")
