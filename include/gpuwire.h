@@ -39,7 +39,7 @@ extern "C" {
 #define GW_MAX_LANES 32            /* stream sockets to one peer */
 #define GW_MAX_PEERS 4096          /* connections of one node */
 #define GW_MAX_RDMA_PORTS 16       /* that one node uses */
-#define GW_MAX_GUARDS 4            /* of one region */
+#define GW_MAX_GUARDS 8            /* of one region */
 #define GW_MAX_AFTER 256           /* streams that one request follows */
 
 typedef struct gw_node gw_node;       /* an endpoint; owns every handle below */
@@ -505,8 +505,8 @@ struct gw_event {
 };
 
 /*
- * Takes the oldest event, or gives -EAGAIN after timeout_ms. An owner need not read events: those
- * of a peer that came and went unseen are dropped, unless it left notifications.
+ * Takes the oldest event, or gives -EAGAIN after timeout_ms. An owner need not read events: once 16
+ * peers have come and gone unseen, those of more are dropped, unless they left notifications.
  */
 GW_API int gw_next_event(gw_node *node, int timeout_ms, const struct gw_event **event);
 

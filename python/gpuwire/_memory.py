@@ -175,6 +175,11 @@ def _from_numpy(array: Any) -> Memory:
     memory = _from_interface(array, array.__array_interface__)
     # Even with refcheck=False, NumPy does not resize an array that has a weak reference.
     memory.owner = (array, weakref.ref(array))
+    base = array.base
+    while _is_instance(base, "numpy", "ndarray"):
+        base = base.base
+    if _is_instance(base, "torch", "Tensor"):
+        memory.tensor = base
     return memory
 
 

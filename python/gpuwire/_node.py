@@ -26,6 +26,7 @@ from ._request import describe_report
 from ._streams import CURRENT, NodeStreams
 from ._tensors import TensorSet
 from ._time import await_thread, deadline_ms, in_thread, slices
+from ._torch import Models
 from ._watcher import Watcher, wake
 
 E = TypeVar("E", bound=Event)
@@ -91,6 +92,7 @@ class Node(Closing):
         self._key = key
         self._timeout = _DEFAULT_TIMEOUT if timeout is None else timeout
         self._streams = NodeStreams()
+        self._models: weakref.WeakSet[Models] = weakref.WeakSet()  # behind its exposed sets
         self._cut_off: set[_native.Handle] = set()  # by the program; their Gone is no surprise
         self._watcher = Watcher()
         self._peers: weakref.WeakValueDictionary[_native.Handle, Peer]

@@ -14,7 +14,7 @@ from ._handle import Child
 from ._memory import Memory, contiguous_memory
 from ._streams import CURRENT, NO_ORDER, Order, gpu_place, resolve
 from ._time import while_busy
-from ._torch import Anchor, Parameters
+from ._torch import Anchor, Models
 
 if TYPE_CHECKING:
     from ._node import Node
@@ -78,12 +78,13 @@ def register(
     memory: Memory,
     readonly: bool = False,
     place: Place = ANYWHERE,
-    parameters: Parameters | None = None,
+    models: Models | None = None,
 ) -> Region:
     readonly = readonly or memory.readonly
     where = (memory.address, memory.nbytes, place)
-    anchor = None if memory.tensor is None else Anchor(memory.tensor, parameters or {})
-    kept = (anchor or memory.owner, anchor.guards if anchor else ())
+    end = memory.address + memory.nbytes
+    anchor = None if memory.tensor is None else Anchor(memory.tensor, end, models)
+    kept = ((memory.owner, anchor), anchor.guards if anchor else ())
     region = Region(node, _native.register(node._handle, *where, readonly, *kept))
     region._readonly = readonly
     if region._place != HOST:

@@ -22,7 +22,7 @@ from ._region import Access, Region, common_order, register
 from ._remote import Remote, SegmentList
 from ._request import Group, Request, Tally, TransferOptions, transfer_options, wait_any
 from ._streams import CURRENT, Order
-from ._torch import Parameters, find_parameters
+from ._torch import Models
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -78,7 +78,8 @@ class TensorSet(Closing):
         prefix = f"tensors/{os.urandom(8).hex()}"
         names: dict[Extent, str] = {}  # tied weights share a region
         memories: dict[str, Memory] = {}
-        parameters = find_parameters(tensor for _, tensor in _items(tensors))
+        models = Models(tensor for _, tensor in _items(tensors))
+        self._node._models.add(models)
         for key, tensor in _items(tensors):
             with _naming(key):
                 if not isinstance(key, str):
@@ -87,7 +88,7 @@ class TensorSet(Closing):
                 where = (memory.address, memory.nbytes)
                 if memory.nbytes and where not in names:
                     names[where] = f"{prefix}/{len(names)}"
-                    self._regions.append(register(self._node, memory, parameters=parameters))
+                    self._regions.append(register(self._node, memory, models=models))
                     self._regions[-1].expose(names[where], access, after=after)
         positions = pack_positions(names)
         return {
@@ -130,18 +131,19 @@ class RemoteTensors(Closing):
         self._manifest.get(data, timeout=left()).wait()
         self._entries = _manifest.decode(name, data)
         self._remotes: dict[str, Remote] = {}
-        for spec, region, _ in self._entries.values():
+        for key, (spec, region, _) in self._entries.items():
             if region and region not in self._remotes:
-                self._remotes[region] = lookup(region)
+                with _naming(key):
+                    self._remotes[region] = lookup(region)
             if region and self._remotes[region].nbytes != spec.nbytes:
                 raise _manifest.not_a_set(name)
         self.specs = _specs(self._entries)
 
     def prepare(self, tensors: Mapping[str, object]) -> TensorList:
         """Checks and registers the tensors once, for many posts."""
-        return self._prepare(tensors, find_parameters(tensor for _, tensor in _items(tensors)))
+        return self._prepare(tensors, Models(tensor for _, tensor in _items(tensors)))
 
-    def _prepare(self, tensors: Mapping[str, object], parameters: Parameters) -> TensorList:
+    def _prepare(self, tensors: Mapping[str, object], models: Models) -> TensorList:
         node = self._manifest._node
         lists: dict[tuple[Extent, str], SegmentList] = {}
         regions: list[Region] = []
@@ -161,7 +163,7 @@ class RemoteTensors(Closing):
                 here = (memory.address, memory.nbytes)
                 if not remote or (here, remote) in lists:
                     continue
-                regions.append(register(node, memory, parameters=parameters))
+                regions.append(register(node, memory, models=models))
                 lists[here, remote] = self._remotes[remote].prepare(regions[-1])
             puts.append(Copy(position, memory.address, memory.nbytes, name))
             if memory.readonly:
@@ -174,14 +176,14 @@ class RemoteTensors(Closing):
                     " not in the same way at the source, so one would overwrite the other"
                 )
                 refusals[put] = (errno.EINVAL, sentence)
-        return TensorList(self._peer, self._manifest, list(lists.values()), regions, refusals)
+        return TensorList(self._peer, self._manifest, [*lists.values()], regions, refusals, models)
 
     def put(self, tensors: Mapping[str, object], **options: Unpack[TransferOptions]) -> Request:
-        with self._prepare(tensors, {}) as prepared:
+        with self._prepare(tensors, Models(())) as prepared:
             return prepared.put(**options)
 
     def get(self, tensors: Mapping[str, object], **options: Unpack[TransferOptions]) -> Request:
-        with self._prepare(tensors, {}) as prepared:
+        with self._prepare(tensors, Models(())) as prepared:
             return prepared.get(**options)
 
     def close(self) -> None:
@@ -209,7 +211,9 @@ class TensorList(Closing):
         lists: list[SegmentList],
         regions: list[Region],
         refusals: dict[bool, tuple[int, str]],
+        models: Models,
     ) -> None:
+        self._models = models
         self._node = manifest._node
         self._peer = peer
         self._lists = lists
@@ -224,6 +228,7 @@ class TensorList(Closing):
         """What concerns the whole goes with an empty transfer, fenced behind the others."""
         if put in self._refusals:
             raise make_error(*self._refusals[put])
+        self._models.check()
         whole = given.copy()
         each: TransferOptions = {
             "after": whole.pop("after", CURRENT),
@@ -267,4 +272,4 @@ class TensorList(Closing):
         """Requests that use it go on."""
         for one in (*self._lists, self._nothing):
             one.close()
-        self._lists, self._by_order = [], {}
+        self._lists, self._by_order, self._models = [], {}, Models(())

@@ -287,6 +287,7 @@ int handle_close(struct handle *handle, int timeout_ms)
     if (handle->forks != forks || !node->pointer)
         return 0;
     if (handle == node) {
+        requests_reap(node, true); /* so that their failures are logged */
         close_node(node);
         return 0;
     }

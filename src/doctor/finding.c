@@ -2,6 +2,7 @@
 #include "doctor/finding.h"
 
 #include "base/clock.h"
+#include "base/text.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -83,14 +84,13 @@ static bool is_printable(char byte)
 struct shell_word doctor_quote(const char *text)
 {
     struct shell_word word;
-    bool printable = true;
 
     if (text[0] && !text[strspn(text, PLAIN)]) {
         snprintf(word.text, sizeof word.text, "%s", text);
         return word;
     }
-    for (const char *at = text; *at; at++)
-        printable &= is_printable(*at);
+    gw_escape_utf8(word.text, sizeof word.text, text, strlen(text));
+    bool printable = strcmp(word.text, text) == 0;
     /* Only $'...' can spell a control character without being one. */
     char *end = stpcpy(word.text, printable ? "'" : "$'");
     for (; *text && end < word.text + FINDING_TEXT_SIZE; text++) {

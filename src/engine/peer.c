@@ -13,6 +13,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#define MOST_UNSEEN_DEPARTURES 16
 #define LAST_WORDS_TIME (100 * GW_MS)
 
 static void timer_fired(struct gw_timer *timer)
@@ -153,12 +154,31 @@ static void discard_locked(gw_peer *peer)
     gw_peer_release(peer);
 }
 
+static int count_unseen_departures(const gw_node *node)
+{
+    int count = 0;
+
+    GW_EACH (gw_peer, peer, &node->peers, link) {
+        count += !peer->known && peer->state == GW_PEER_CLOSED;
+    }
+    return count;
+}
+
+/* An owner that reads its events late must learn of a death, and one that never does must not grow.
+ */
+static bool is_worth_reporting(const gw_peer *peer)
+{
+    return peer->known || peer->notifications.first ||
+           (peer->connected_event.link.chain &&
+            count_unseen_departures(peer->node) <= MOST_UNSEEN_DEPARTURES);
+}
+
 static void depart_if_done(gw_peer *peer)
 {
     if (peer->state != GW_PEER_CLOSED || peer->lingering)
         return;
     gw_grants_drop(peer);
-    if (!peer->known && !peer->notifications.first)
+    if (!is_worth_reporting(peer))
         discard_locked(peer);
     else if (!peer->quiet)
         gw_event_queue(peer->node, &peer->gone_event, GW_EVENT_GONE);

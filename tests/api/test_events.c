@@ -67,22 +67,29 @@ static void peer_comes_speaks_and_goes_in_that_order(void)
     gw_peer_free(gone->peer);
 }
 
-static void peers_that_came_and_went_unseen_leave_nothing(void)
+static void peers_that_came_and_went_unseen_are_reported_up_to_a_limit(void)
 {
     struct side *owner = side_new(HOST, LENGTH, NULL), *user = side_new(HOST, LENGTH, NULL);
     const char *address = node_listen(owner->node);
     int fd = event_fd(owner->node);
     size_t open_before = descriptors()->count;
 
-    for (size_t i = 0; i < scaled(50, 4); i++) {
+    for (size_t i = 0; i < scaled(50, 18); i++) {
         struct side *visitor = side_connect(user, address);
         assert_ends(start_all(PUT, visitor, NULL), 0);
         require(is_readable(fd, 0));
         gw_peer_free(visitor->peer);
     }
-    assert_eventually(!is_readable(fd, 0));
-    assert_no_event(owner->node);
     assert_eventually(descriptors()->count <= open_before);
+    nap_ms(SETTLE_MS);
+    size_t counts[GW_EVENT_DONE + 1] = {0};
+    for (const struct gw_event *event; gw_next_event(owner->node, 0, &event) == 0;) {
+        counts[event->type]++;
+        gw_event_free(event);
+    }
+    assert_int_equal(counts[GW_EVENT_CONNECTED], 16);
+    assert_int_equal(counts[GW_EVENT_GONE], 16);
+    assert_false(is_readable(fd, 0));
 }
 
 static void assert_done(gw_node *node, uint64_t tag, int status)
@@ -229,7 +236,7 @@ static const struct test tests[] = {
     TEST(empty_queue_gives_up_after_the_timeout, .only = ONCE),
     TEST(reader_that_waits_for_ever_is_woken, .only = ONCE),
     TEST(peer_comes_speaks_and_goes_in_that_order),
-    TEST(peers_that_came_and_went_unseen_leave_nothing),
+    TEST(peers_that_came_and_went_unseen_are_reported_up_to_a_limit),
     TEST(request_without_a_handle_ends_as_an_event, .pairs = LIKE_PAIRS),
     TEST(request_with_a_handle_is_reported_only_when_asked, .only = ONCE),
     TEST(request_freed_while_it_runs_goes_on_and_is_reported_once, .needs = A_GPU, .only = ONCE),

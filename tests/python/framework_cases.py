@@ -131,7 +131,7 @@ class TorchCases(Case):
         for move in (
             lambda tensor: setattr(tensor, "data", self.random(1 << 20, 2)),
             lambda tensor: tensor.set_(self.random(1 << 20, 2)),
-            lambda tensor: tensor.resize_(4 << 20),
+            lambda tensor: tensor.as_strided_((8,), (1,), 8),
         ):
             tensor, near = self.random(1 << 20).clone(), self.random(1 << 20, 3).clone()
             remote, alive = self.offer(tensor), weakref.ref(tensor)
@@ -197,6 +197,56 @@ class TorchCases(Case):
         for free in reversed(frees):
             free()
         self.assertEqual((tensor.untyped_storage().nbytes(), request.info.error), (0, None))
+
+    def test_a_registered_tensor_cannot_grow_until_its_last_region_is_closed(self):
+        tensor = self.torch.zeros(1024, device=self.device)
+        regions = [self.node.register(tensor), self.node.register(tensor[8:])]
+        for region in regions:
+            self.assertRaisesRegex(RuntimeError, "not resizable", tensor.detach().resize_, 1 << 20)
+            region.close()
+        self.assertEqual(tensor.resize_(1 << 20).untyped_storage().nbytes(), 4 << 20)
+
+    def test_a_tensor_that_reaches_past_its_storage_is_refused(self):
+        tensor = self.torch.zeros(1024, device=self.device)
+        tensor.untyped_storage().resize_(4092)
+        self.assertRaisesRegex(ValueError, "past its storage", self.node.register, tensor)
+
+    def test_the_tensor_behind_a_numpy_array_stays_in_place(self):
+        tensor = self.torch.zeros(1024)
+        with self.node.register(tensor.numpy()[8:]):
+            self.assertRaises(gpuwire.BusyError, tensor.share_memory_)
+        self.assertRaisesRegex(RuntimeError, "not resizable", tensor.resize_, 1 << 20)
+
+    def test_a_set_goes_stale_however_its_model_leaves_it(self):
+        torch = self.torch
+        back = self.owner.next_event(LIMIT_S).peer
+
+        def make():
+            model, flat = torch.nn.Linear(4, 4, bias=False), torch.zeros(32, device=self.device)
+            model.weight.data = flat[:16].view(4, 4)
+            model.register_buffer("steps", torch.zeros(4, device=self.device))
+            return model, flat
+
+        for index, leave in enumerate(
+            (
+                lambda model, flat: setattr(model.weight, "data", flat[16:].view(4, 4)),
+                lambda model, _: model.load_state_dict(make()[0].state_dict(), assign=True),
+                lambda model, _: model.to("meta").to_empty(device=self.device),
+                lambda model, _: setattr(model, "steps", model.steps + 1),
+            )
+        ):
+            far, near = make(), make()
+            self.owner.expose_tensors(str(index), far[0].state_dict())
+            published = self.peer.lookup_tensors(str(index))
+            pulled = published.prepare(near[0].state_dict())
+            pulled.get().wait()
+            leave(*near)
+            with self.subTest(index, side="near"), self.assertRaises(gpuwire.StaleError):
+                pulled.get().wait()
+            leave(*far)
+            back.notify().wait()
+            with self.subTest(index, side="far"), self.assertRaises(gpuwire.StaleError):
+                published.get(make()[0].state_dict()).wait()
 
     def test_views_that_overlap_at_the_destination_must_overlap_alike_at_the_source(self):
         def views(fused):

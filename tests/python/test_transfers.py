@@ -12,6 +12,7 @@ import select
 import socket
 import tempfile
 import threading
+import time
 
 from support import LIMIT_S, LOOPBACK, Case, noise, wait_for
 
@@ -181,6 +182,21 @@ class Transfers(Case):
             self.owner.next_notification(LIMIT_S)
         self.assertEqual((last.data, raised.exception.peer), (b"last", last.peer))
         self.assertRaises(gpuwire.PendingError, self.owner.next_notification, 0)
+
+    def test_it_learns_that_even_if_the_peer_went_before_it_first_looked(self):
+        self.pair()
+        self.peer.disconnect()
+        time.sleep(0.2)
+        self.assertRaises(gpuwire.PeerError, self.owner.next_notification, LIMIT_S)
+
+    def test_a_dropped_failure_is_logged_when_its_node_closes(self):
+        self.pair(transport="tcp")
+        remote = self.offer(bytearray(8))
+        self.region.close()
+        with self.assertLogs("gpuwire", "WARNING"):
+            remote.put(bytes(8))
+            wait_for(lambda: self.node.counters().errors)
+            self.node.close()
 
     def test_a_peer_that_the_reader_cut_off_is_no_error(self):
         self.pair()

@@ -52,6 +52,7 @@ TEST(each_fault_is_named)
         assert_refused(brackets[i], "has brackets");
     for (size_t i = 0; i < GW_COUNT(characters); i++)
         assert_refused(characters[i], "has a character");
+    assert_error_has("n\xc3\xb6");
     assert_refused("192.0.2.1:1:2", "not an IPv6 address");
     assert_refused("[node]:1", "not an IPv6 address");
 }

@@ -65,7 +65,7 @@ static inline void *at_fence(struct fenced memory, const void *bytes, size_t siz
 static inline void assert_printable(const char *text)
 {
     for (; *text; text++)
-        assert_in_range(*text, ' ', '~');
+        assert_true((uint8_t)*text >= ' ' && *text != '\x7f');
 }
 
 static inline void assert_error_has(const char *words)
