@@ -12,7 +12,7 @@ suites:
   lab     verbs against perftest, on emulated soft-RoCE
   memory  a node's staging memory, and its CPU time while idle
 
-NCCL runs if this Python has PyTorch; UCX, NIXL and Mooncake if given their folders. With --from it
+NCCL and PyTorch run if this Python has it; UCX, NIXL and Mooncake if given their folders. With --from it
 measures nothing, and reports the suites of saved runs; of two with one name the later counts.
 
 Exit status: 0 if every target is met, 1 if one is missed or failed, else 77 if one was not run.

@@ -40,13 +40,13 @@ def python_worker(
         machine.require(memory)
         paths = {}
         argument = setting
-        if peer != "nccl":
+        if peer not in ("nccl", "pytorch"):
             folder = machine.folder(peer, "fetch-wheel")
             paths = {"PYTHONPATH": folder, "LD_LIBRARY_PATH": folder / "lib"}
-        elif importlib.util.find_spec("torch"):
-            argument = f"{stack.enter_context(tempfile.TemporaryDirectory())}/store"
-        else:
+        elif not importlib.util.find_spec("torch"):
             raise Absent(f"{Path(sys.executable).name} has no PyTorch")
+        elif peer == "nccl":
+            argument = f"{stack.enter_context(tempfile.TemporaryDirectory())}/store"
         env = children.environment("UCX_", "NCCL_", "NIXL_", "MC_", **paths) | dict(settings)
         size = room_needed(machine.transfer_bytes)
         command: children.Command = [sys.executable, "-Bm", "peer", peer, memory, size, argument]
@@ -78,11 +78,19 @@ def nccl(machine: Machine, work: Work) -> Series:
     way = "send/recv" if job.pool == 1 else "gather, send/recv, scatter"
     setting = f"{way}, 8 threads, 8 MiB chunks"
     series = work.series("NCCL (sockets)", PEER, {setting: has_no_get if job.get else trial})
-    series.note = (
-        "NCCL takes two ranks on one GPU only as two hosts, so it uses sockets in every row, and"
-        " its two kernels take turns on the GPU. Between two GPUs of one host it is far faster."
-    )
+    series.note = "NCCL's two ranks count as two hosts, and their kernels take turns on the GPU."
     return series
+
+
+def pytorch(machine: Machine, work: Work) -> Series:
+    def trial(way: str) -> Trial:
+        worker = python_worker(machine, "cuda", "pytorch", way, {})
+        return lambda: work.sample(worker.ask(work.job.fields()))
+
+    ways = ("indexing", "index_select")
+    settings = {way: trial(way) for way in ways} if work.job.pool > 1 else {"copy_": trial(ways[0])}
+    note = "PyTorch indexes all the tensors as one, in elements of 16 bytes."
+    return work.series("PyTorch CUDA IPC", PEER, settings, note=note)
 
 
 def nixl(machine: Machine, work: Work) -> Series:

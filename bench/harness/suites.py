@@ -41,7 +41,9 @@ def both_ucx(machine: Machine, work: Work, *segments: str) -> list[Series]:
 
 
 def other_peers(machine: Machine, work: Work) -> list[Series]:
-    return [peer(machine, work) for peer in (peers.nixl, peers.mooncake, peers.nccl)]
+    # NCCL cannot use IPC within one GPU, so on the same host PyTorch stands for it.
+    last = peers.pytorch if work.link.local else peers.nccl
+    return [peer(machine, work) for peer in (peers.nixl, peers.mooncake, last)]
 
 
 def local(machine: Machine) -> Suite:

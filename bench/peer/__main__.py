@@ -4,6 +4,7 @@
 python -m peer nixl     host|cuda BYTES THREADS
 python -m peer mooncake host|cuda BYTES PROTOCOL
 python -m peer nccl     cuda      BYTES NEW_FILE
+python -m peer pytorch  cuda      BYTES indexing|index_select
 """
 
 import ctypes
@@ -23,11 +24,13 @@ from .common import Job, Memory, Peer, numpy
 from .mooncake import Mooncake
 from .nccl import Nccl
 from .nixl import Nixl
+from .pytorch import PyTorch
 
 PEERS: dict[str, Callable[[Memory, bool, str], Peer]] = {
     "mooncake": Mooncake,
     "nccl": Nccl,
     "nixl": Nixl,
+    "pytorch": PyTorch,
 }
 PR_SET_PDEATHSIG = 1
 
