@@ -442,6 +442,10 @@ struct gw_request_info {
     enum gw_transport transport;
     enum gw_path path;
     int reserved;
+    uint64_t bytes_done; /* that are known to have arrived */
+    uint64_t runs;       /* contiguous on both sides, once adjacent segments are merged */
+    uint64_t queued_ns;  /* from the post until its first byte left; so far, while it waits */
+    uint64_t moving_ns;  /* from then until its end, or until now */
 };
 
 /*

@@ -9,7 +9,7 @@ import os
 import select
 import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -284,6 +284,11 @@ class Node(Closing):
     def next_event(self, timeout: float | None = None) -> Event:
         """Takes the oldest event. PendingError if there is none after `timeout`."""
         return self._next(Event, timeout)
+
+    def events(self) -> Iterator[Event]:
+        """Takes the events that are waiting, and ends when there is none."""
+        while event := self._take(Event):
+            yield event
 
     async def next_event_async(self, timeout: float | None = None) -> Event:
         return await self._next_async(Event, timeout)

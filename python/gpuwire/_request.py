@@ -7,7 +7,7 @@ import contextlib
 import errno
 import itertools
 from collections.abc import Generator, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypedDict, Union
 
 from . import _native
@@ -36,7 +36,7 @@ class TransferOptions(NotifyOptions, total=False):
 
 NativeAfter = Union[NativeStream, list[NativeStream], None]
 NativeOptions = tuple[int, int, int, "bytes | None", NativeAfter, "NativeStream | None"]
-NativeInfo = tuple[int, str, int, int, int, int, str]
+NativeInfo = tuple[int, str, int, int, int, int, str, int, int, int, int]
 
 
 def as_bytes(data: bytes) -> bytes:
@@ -76,13 +76,18 @@ class RequestInfo:
     transport: str
     path: str
     reason: str  # why no faster path was taken; "" if there is none
+    nbytes_done: int  # that are known to have arrived
+    runs: int  # contiguous on both sides
+    queued: float  # seconds from the post until its first byte left
+    moving: float  # and from then until its end, or until now
 
 
 def describe_request(fields: NativeInfo) -> RequestInfo:
-    number, cause, tag, nbytes, transport, path, reason = fields
+    number, cause, tag, nbytes, transport, path, reason, nbytes_done, runs, queued, moving = fields
     done = number != errno.EINPROGRESS
     error = make_error(number, cause) if done and number else None
-    return RequestInfo(done, error, tag, nbytes, TRANSPORTS[transport], PATHS[path], reason)
+    route = (TRANSPORTS[transport], PATHS[path], reason)
+    return RequestInfo(done, error, tag, nbytes, *route, nbytes_done, runs, queued / 1e9, moving / 1e9)
 
 
 def _still_running() -> Error:
@@ -148,9 +153,17 @@ def _combine(parts: list[RequestInfo], done: bool) -> RequestInfo:
     """The route is that of a part that missed the fastest, if any did."""
     error = next((part.error for part in parts if part.error), None) if done else None
     route = max(parts, key=lambda part: (part.nbytes > 0, part.path == "staged"))
-    nbytes = sum(part.nbytes for part in parts)
-    return RequestInfo(
-        done, error, parts[-1].tag, nbytes, route.transport, route.path, route.reason
+    queued = min(part.queued for part in parts)
+    return replace(
+        route,
+        done=done,
+        error=error,
+        tag=parts[-1].tag,
+        nbytes=sum(part.nbytes for part in parts),
+        nbytes_done=sum(part.nbytes_done for part in parts),
+        runs=sum(part.runs for part in parts),
+        queued=queued,
+        moving=max(part.queued + part.moving for part in parts) - queued,
     )
 
 

@@ -245,8 +245,9 @@ DEFINE(cancel)
 
 static PyObject *describe(const struct handle *request, const struct gw_request_info *info)
 {
-    return Py_BuildValue("iNKKiiN", -info->status, text(info->error), request->as_request.tag,
-                         info->bytes, info->transport, info->path, text(info->reason));
+    return Py_BuildValue("iNKKiiNKKKK", -info->status, text(info->error), request->as_request.tag,
+                         info->bytes, info->transport, info->path, text(info->reason),
+                         info->bytes_done, info->runs, info->queued_ns, info->moving_ns);
 }
 
 PyObject *request_reported(const struct gw_request_info *info, bool dropped)

@@ -179,7 +179,7 @@ void gw_request_start(gw_request *request, int timeout_ms, bool handle_wanted)
 
     request->needs_progress = timeout_ms == 0;
     request->deadline = timeout_ms ? due : GW_NEVER;
-    request->progress_at = now;
+    request->progress_at = request->posted_at = now;
     request->references = 1; /* until it has ended, and its event has been read */
     node->request_count++;
     if (handle_wanted) {
@@ -344,6 +344,7 @@ void gw_request_end(gw_request *request)
     gw_node *node = peer->node;
     gw_request *next = GW_OWNER(request->peer_link.next, gw_request, peer_link);
 
+    request->ended_at = gw_now();
     request->phase = GW_REQUEST_ENDED;
     if (request->plan)
         count(request);
@@ -382,6 +383,8 @@ void gw_request_reported(gw_request *request)
 
 struct gw_request_info gw_request_describe(gw_request *request)
 {
+    int64_t until = request->phase == GW_REQUEST_ENDED ? request->ended_at : gw_now();
+    int64_t started = request->started_at ? request->started_at : until;
     struct gw_request_info info = {.size = sizeof info,
                                    .tag = request->tag,
                                    .bytes = request->bytes,
@@ -389,8 +392,12 @@ struct gw_request_info gw_request_describe(gw_request *request)
                                    .error = "",
                                    .status = -EINPROGRESS,
                                    .transport = GW_TRANSPORT_TCP,
-                                   .path = GW_PATH_DIRECT};
+                                   .path = GW_PATH_DIRECT,
+                                   .bytes_done = request->bytes_done,
+                                   .queued_ns = (uint64_t)(started - request->posted_at),
+                                   .moving_ns = (uint64_t)(until - started)};
     if (request->plan) {
+        info.runs = request->segments.count * request->plan->pair_count;
         info.transport = request->route.transport;
         info.path = request->route.path;
         info.reason = gw_route_reason(request);

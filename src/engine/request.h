@@ -57,6 +57,10 @@ struct gw_request {
     uint64_t bytes_left; /* to hand out */
     size_t slices;       /* out with a path */
     size_t checks;
+    uint64_t bytes_done;
+    int64_t posted_at;
+    int64_t started_at; /* 0 until its first slice is out */
+    int64_t ended_at;
 
     bool lost_slices; /* the connection closed with some unanswered */
     bool expiring;    /* failed, and keeps its peer from closing until `expires_at` */

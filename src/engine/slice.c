@@ -35,6 +35,8 @@ uint64_t gw_slices_expected(const gw_request *request)
 
 void gw_slice_out(gw_request *request, uint64_t bytes)
 {
+    if (!request->started_at)
+        request->started_at = gw_now();
     request->references++;
     request->slices++;
     request->bytes_left -= bytes;
@@ -116,10 +118,13 @@ struct gw_slice *gw_slice_take(struct gw_intake *intake)
     return slice;
 }
 
-void gw_slice_back(gw_request *request, int status)
+void gw_slice_back(gw_request *request, uint64_t bytes, int status)
 {
     if (status)
         gw_request_abort(request, status);
+    /* After a failure, slices that never moved come back with no status of their own. */
+    if (!request->status)
+        request->bytes_done += bytes;
     gw_request_progressed(request, gw_now());
     request->slices--;
     if (request->phase != GW_REQUEST_ENDED)
@@ -134,7 +139,7 @@ void gw_slice_finish(struct gw_slice *slice, int status)
     gw_node *node = slice->request->peer->node;
 
     gw_lock(node);
-    gw_slice_back(slice->request, status);
+    gw_slice_back(slice->request, slice->local.bytes, status);
     gw_unlock(node);
     free(slice);
 }
@@ -157,7 +162,7 @@ void gw_slice_lose(struct gw_slice *slice)
     slice->request->lost_slices = true;
     if (slice->put)
         gw_debt_lose(peer);
-    gw_slice_back(slice->request, 0);
+    gw_slice_back(slice->request, 0, 0);
     gw_unlock(node);
     free(slice);
 }

@@ -35,7 +35,7 @@ uint64_t gw_slices_expected(const gw_request *request);
 struct gw_slice *gw_slice_for_poster(gw_request *request);
 /* The bookkeeping of any part of a request that goes out, and comes back. */
 void gw_slice_out(gw_request *request, uint64_t bytes);
-void gw_slice_back(gw_request *request, int status);
+void gw_slice_back(gw_request *request, uint64_t bytes, int status);
 
 struct gw_slice *gw_slice_take(struct gw_intake *intake);
 

@@ -294,7 +294,45 @@ static void posting_never_blocks_and_the_default_queue_is_deep(void)
     assert_prompt(begun);
 }
 
+static void info_has_the_bytes_done_and_the_runs(void)
+{
+    const struct gw_segment list[] = {{0, 0, 100}, {100, 100, 50}, {KIB, 2 * KIB, 8 * KIB}};
+    struct side *user = link_new(LENGTH, NULL);
+    gw_request *request;
+
+    for (enum op op = PUT; op <= GET; op++) {
+        assert_ok(post(op, user, list, COUNT(list), NULL, &request));
+        assert_ok(gw_wait(request, PATIENCE_MS));
+        const struct gw_request_info info = request_info(request);
+        assert_int_equal(info.runs, 2);
+        assert_int_equal(info.bytes_done, 150 + 8 * KIB);
+        assert_true(info.moving_ns > 0);
+        nap_ms(1);
+        assert_int_equal(request_info(request).moving_ns, info.moving_ns);
+    }
+}
+
+static void time_behind_a_fence_counts_as_queued(void)
+{
+    struct child *owner;
+    struct side *user = side_with_stopped_peer(NULL, &owner);
+    gw_request *first = start_notify(user->peer, "", NULL);
+    gw_request *fenced = start_all(PUT, user, TRANSFER(.flags = GW_FENCE));
+
+    nap_ms(SHORT_MS);
+    const struct gw_request_info waiting = request_info(fenced);
+    assert_true(waiting.queued_ns >= SHORT_MS * UINT64_C(1000000));
+    assert_int_equal(waiting.moving_ns + waiting.bytes_done, 0);
+    child_resume(owner);
+    assert_ends(first, 0);
+    assert_ok(gw_wait(fenced, PATIENCE_MS));
+    assert_true(request_info(fenced).queued_ns >= waiting.queued_ns);
+    assert_int_equal(request_info(fenced).bytes_done, LENGTH);
+}
+
 static const struct test tests[] = {
+    TEST(info_has_the_bytes_done_and_the_runs, .pairs = ALL_PAIRS),
+    TEST(time_behind_a_fence_counts_as_queued),
     TEST(info_follows_the_request),
     TEST(each_request_keeps_its_own_deadline),
     TEST(nodes_deadline_applies_to_requests_that_give_none, .only = ONCE),

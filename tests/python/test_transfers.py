@@ -198,6 +198,17 @@ class Transfers(Case):
             wait_for(lambda: self.node.counters().errors)
             self.node.close()
 
+    def test_waiting_events_are_drained_and_a_request_reports_its_progress(self):
+        self.pair()
+        request = self.offer(bytearray(64)).put(bytes(64), [(0, 8, 8), (8, 32, 8)], notification=b"")
+        request.wait()
+        kinds = [type(event) for event in self.owner.events()]
+        self.assertEqual(kinds, [gpuwire.Connected, gpuwire.Notification])
+        self.assertEqual(list(self.owner.events()), [])
+        info = request.info
+        self.assertEqual((info.nbytes_done, info.runs), (16, 2))
+        self.assertTrue(0 < info.queued + info.moving < LIMIT_S)
+
     def test_a_peer_that_the_reader_cut_off_is_no_error(self):
         self.pair()
         self.peer.disconnect()

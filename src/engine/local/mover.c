@@ -32,6 +32,7 @@ struct run {
     size_t first_pair;
     size_t pairs;
     int64_t issued_at;
+    uint64_t bytes;
 };
 
 struct gw_mover {
@@ -210,7 +211,7 @@ static int cut_run_locked(struct gw_mover *mover, gw_request *request, struct ru
     const struct gw_segments *segments = &request->segments;
     struct gw_cursor *cursor = &request->cursor;
 
-    *run = (struct run){request, cursor->pair, run_width(mover, request), gw_now()};
+    *run = (struct run){request, cursor->pair, run_width(mover, request), gw_now(), 0};
     int status = enter_gates_locked(mover, run);
     if (status)
         return status;
@@ -223,7 +224,8 @@ static int cut_run_locked(struct gw_mover *mover, gw_request *request, struct ru
     *cursor = measure(mover, segments, *cursor, batch);
     if (cursor->segment == segments->count)
         *cursor = (struct gw_cursor){.pair = cursor->pair + run->pairs};
-    gw_slice_out(request, batch->bytes * run->pairs);
+    run->bytes = batch->bytes * run->pairs;
+    gw_slice_out(request, run->bytes);
     return 0;
 }
 
@@ -262,7 +264,7 @@ static void finish_run(const struct run *run, int status)
     for (size_t i = 0; i < run->pairs; i++)
         gw_gate_leave(&request->plan->pairs[run->first_pair + i].remote->gate);
     gw_lock(node);
-    gw_slice_back(request, status);
+    gw_slice_back(request, run->bytes, status);
     gw_unlock(node);
 }
 
