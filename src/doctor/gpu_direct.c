@@ -147,9 +147,9 @@ static int register_with(const struct exam_port *port, void *memory, const char 
     if (status ||
         (status = gw_ports_open(&(struct gw_options){.rdma_devices = port->name}, opened, &count)))
         return status;
-    status =
-        gw_registration_open(opened, &placement, memory, TRIAL_BYTES,
-                             GW_PIN_WRITABLE | GW_PIN_PEER_READ | GW_PIN_PEER_WRITE, &registration);
+    status = gw_registration_open(opened, &placement, memory, TRIAL_BYTES,
+                                  GW_MR_LOCAL_WRITE | GW_MR_REMOTE_READ | GW_MR_REMOTE_WRITE,
+                                  &registration);
     if (status == 0) {
         *method = registration->method;
         gw_registration_close(registration);

@@ -5,7 +5,7 @@
 
 #include "gpuwire.h"
 
-enum gw_carrier { GW_BY_LANES, GW_BY_VERBS, GW_BY_MOVER, GW_CARRIERS };
+enum gw_carrier { GW_BY_LANES, GW_BY_VERBS, GW_BY_IPC, GW_CARRIERS };
 
 struct gw_carrier_ops {
     /* With the lock held: the request may move. */

@@ -2,17 +2,17 @@
 #include "engine/control.h"
 
 #include "base/numbers.h"
+#include "engine/barrier.h"
 #include "engine/carrier.h"
-#include "engine/debt.h"
 #include "engine/dial.h"
-#include "engine/grant.h"
+#include "engine/export.h"
 #include "engine/handshake.h"
 #include "engine/lanes/messages.h"
 #include "engine/notify.h"
 #include "engine/peer.h"
 #include "engine/region.h"
 #include "engine/remote.h"
-#include "engine/verbs/lease.h"
+#include "engine/verbs/bounce_target.h"
 #include "engine/verbs/move.h"
 #include "engine/verify/answer.h"
 #include "transport/tcp/socket.h"
@@ -31,7 +31,7 @@ struct gw_writer *gw_answer_start(struct gw_message *message, enum gw_message_ty
 {
     struct gw_writer *writer = gw_message_start(message, type);
     gw_write_u8(writer, slot);
-    gw_write_outcome(writer, gw_served_outcome(status));
+    gw_write_outcome(writer, gw_target_op_status(status));
     return writer;
 }
 
@@ -46,7 +46,7 @@ void gw_send_with(gw_peer *peer, const struct gw_message *message, const void *t
         return;
     if (message->writer.failed || queue(peer, message, tail, size))
         peer->jammed = true;
-    gw_loop_post(&peer->node->control, &peer->attend);
+    gw_loop_post(&peer->node->control, &peer->progress);
 }
 
 void gw_send(gw_peer *peer, const struct gw_message *message)
@@ -85,10 +85,10 @@ static int (*const handlers[])(gw_peer *peer, struct gw_reader *message) = {
     [GW_REVOKED] = gw_on_revoked,
     [GW_RETIRE] = gw_on_retire,
     [GW_RETIRED] = gw_on_retired,
-    [GW_LEASE] = gw_on_lease,
-    [GW_GRANT] = gw_on_grant,
-    [GW_RELEASE] = gw_on_release,
-    [GW_SETTLED] = gw_on_settled,
+    [GW_BOUNCE_REQUEST] = gw_on_bounce_request,
+    [GW_BOUNCE_READY] = gw_on_bounce_ready,
+    [GW_BOUNCE_RELEASE] = gw_on_bounce_release,
+    [GW_BOUNCE_DONE] = gw_on_bounce_done,
     [GW_UNMAPPED] = gw_on_unmapped,
     [GW_RAIL] = gw_on_rail,
     [GW_CHECK] = gw_on_check,
@@ -104,7 +104,7 @@ static int dispatch(gw_peer *peer, struct gw_reader *message)
 
     if (type >= GW_COUNT(handlers) || !handlers[type] || !(in_turn || at_any_time))
         return gw_fail(-EPROTO, "the peer broke the protocol: an unexpected message (%u)", type);
-    if (type >= GW_LEASE && type <= GW_SETTLED && !peer->verbs)
+    if (type >= GW_BOUNCE_REQUEST && type <= GW_BOUNCE_DONE && !peer->verbs)
         return gw_fail_protocol("a verbs message with no rail");
     int status = handlers[type](peer, message);
     return message->failed ? gw_fail_protocol("a message is cut short") : status;
@@ -115,7 +115,7 @@ static int receive(gw_peer *peer)
     for (int turn = 0; peer->readable && peer->state < GW_PEER_CLOSING; turn++) {
         struct gw_reader message;
         if (turn == MESSAGES_A_TURN) {
-            gw_loop_post(&peer->node->control, &peer->attend);
+            gw_loop_post(&peer->node->control, &peer->progress);
             break;
         }
         int status = gw_channel_receive(&peer->channel, peer->session, &message);
@@ -127,7 +127,7 @@ static int receive(gw_peer *peer)
     return 0;
 }
 
-static void say_goodbye(gw_peer *peer)
+static void send_bye(gw_peer *peer)
 {
     struct gw_message message;
 
@@ -142,7 +142,7 @@ static void tear_down(gw_peer *peer)
     struct gw_loop *loop = &peer->node->control;
 
     if (peer->session) {
-        say_goodbye(peer);
+        send_bye(peer);
         gw_session_close(peer->session);
     }
     if (peer->fd >= 0) {
@@ -156,7 +156,7 @@ static void tear_down(gw_peer *peer)
 
     /* Whoever failed the peer posts this task before unlocking, and nobody does afterwards. */
     gw_lock(peer->node);
-    gw_loop_cancel(loop, &peer->attend);
+    gw_loop_cancel(loop, &peer->progress);
     gw_unlock(peer->node);
     gw_peer_part_closed(peer);
 }
@@ -172,9 +172,9 @@ static int exchange(gw_peer *peer)
     return status ? status : gw_channel_flush(&peer->channel, peer->session);
 }
 
-static void attend(struct gw_task *task)
+static void progress(struct gw_task *task)
 {
-    gw_peer *peer = GW_OWNER(task, gw_peer, attend);
+    gw_peer *peer = GW_OWNER(task, gw_peer, progress);
 
     int status = peer->state < GW_PEER_CLOSING ? exchange(peer) : 0;
     if (status)
@@ -187,12 +187,12 @@ static void socket_ready(struct gw_watch *watch, uint32_t events)
 {
     gw_peer *peer = GW_OWNER(watch, gw_peer, watch);
     peer->readable |= events != EPOLLOUT;
-    attend(&peer->attend);
+    progress(&peer->progress);
 }
 
 void gw_control_init(gw_peer *peer)
 {
     gw_channel_init(&peer->channel);
-    peer->attend.run = attend;
+    peer->progress.run = progress;
     peer->watch.ready = socket_ready;
 }

@@ -41,7 +41,7 @@ int64_t gw_dial_deadline(const gw_peer *peer)
 static void timer_fired(struct gw_timer *timer)
 {
     gw_peer *peer = GW_OWNER(timer, struct gw_dial, timer)->peer;
-    gw_loop_post(&peer->node->control, &peer->attend);
+    gw_loop_post(&peer->node->control, &peer->progress);
 }
 
 static void step_again_at(struct gw_dial *dial, int64_t when)
@@ -77,7 +77,7 @@ static int resolve(struct gw_dial *dial)
     if (gw_address_resolve(&dial->address, true, &dial->endpoints) == 0)
         return 0;
     int status =
-        gw_resolver_start(&dial->address, &peer->node->control, &peer->attend, &dial->resolver);
+        gw_resolver_start(&dial->address, &peer->node->control, &peer->progress, &dial->resolver);
     return status ? status : -EINPROGRESS;
 }
 
@@ -193,7 +193,7 @@ static int start_locked(gw_node *node, struct gw_dial *dial, bool blocking, gw_p
     (*peer)->dial = dial;
     (*peer)->known = true;
     (*peer)->quiet = blocking;
-    gw_loop_post(&node->control, &(*peer)->attend);
+    gw_loop_post(&node->control, &(*peer)->progress);
     return 0;
 }
 

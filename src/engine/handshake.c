@@ -7,9 +7,9 @@
 #include "engine/dial.h"
 #include "engine/lanes/lane.h"
 #include "engine/listener.h"
-#include "engine/local/link.h"
+#include "engine/local/connection.h"
 #include "engine/peer.h"
-#include "engine/verbs/trial.h"
+#include "engine/verbs/probe.h"
 #include "transport/local/unix.h"
 #include "transport/tcp/socket.h"
 
@@ -41,17 +41,17 @@ static void write_terms(struct gw_writer *writer, const gw_node *node)
     gw_write_clock(writer);
     gw_write_text(writer, node->no_local);
     gw_write_text(writer, node->no_verbs);
-    gw_link_write_ports(writer, node->verbs);
+    gw_verbs_write_ports(writer, node->verbs);
 }
 
 /* Why a transport is ruled out: our reason, else the peer's, else "". */
-static void read_objection(struct gw_reader *message, const char *ours, char *objection)
+static void read_fallback_reason(struct gw_reader *message, const char *ours, char *fallback_reason)
 {
     char theirs[GW_SENTENCE_SIZE];
 
     gw_read_text(message, theirs, sizeof theirs);
     if (ours[0] || theirs[0])
-        snprintf(objection, GW_SENTENCE_SIZE, "%s%s",
+        snprintf(fallback_reason, GW_SENTENCE_SIZE, "%s%s",
                  ours[0] ? "" : "the peer says: ", ours[0] ? ours : theirs);
 }
 
@@ -66,14 +66,14 @@ static int read_terms(gw_peer *peer, struct gw_reader *message)
     peer->named = gw_read_u8(message);
     peer->features = gw_read_u64(message) & features_of(node);
     gw_read_clock(message, peer);
-    read_objection(message, node->no_local, peer->no_local);
-    read_objection(message, node->no_verbs, peer->no_verbs);
+    read_fallback_reason(message, node->no_local, peer->no_local);
+    read_fallback_reason(message, node->no_verbs, peer->no_verbs);
     peer->lane_count = GW_MIN(lanes, node->lanes);
     peer->slice_bytes = GW_MIN(slice_bytes, node->staging.buffer_size);
     if (slice_bytes < SMALLEST_SLICE ||
         (!peer->lane_count && (allows_tcp(peer) || !peer->no_local[0])))
         return gw_fail_protocol("its terms make no sense");
-    return peer->no_verbs[0] ? 0 : gw_link_open(peer, message);
+    return peer->no_verbs[0] ? 0 : gw_verbs_conn_open(peer, message);
 }
 
 /* A node that names its transport has no need to hear about the others. */
@@ -95,7 +95,7 @@ static void explain(gw_peer *peer)
 static int settle_transport(gw_peer *peer, bool local, bool verbs)
 {
     if (!verbs)
-        gw_link_close(peer);
+        gw_verbs_disconnect(peer);
     peer->transport = local ? GW_TRANSPORT_LOCAL : verbs ? GW_TRANSPORT_VERBS : GW_TRANSPORT_TCP;
     peer->encrypted = !local && !verbs && !(peer->features & GW_FEATURE_PLAINTEXT);
     explain(peer);
@@ -160,7 +160,7 @@ static int descriptors_to_come(const gw_peer *peer)
 /* A lane that cannot be accepted would wait in silence, so its peer is refused beforehand. */
 static int check_descriptors(gw_node *node)
 {
-    int wanted = SPARE_DESCRIPTORS - gw_listener_strangers(node->listener);
+    int wanted = SPARE_DESCRIPTORS - gw_listener_unauthenticated(node->listener);
 
     gw_lock(node);
     GW_EACH (gw_peer, peer, &node->peers, link) {
@@ -196,8 +196,8 @@ int gw_on_hello(gw_peer *peer, struct gw_reader *message)
 
 static int dial_socket(gw_peer *peer, uint8_t lane, int *fd)
 {
-    if (lane == GW_LINK_LANE)
-        return gw_unix_connect(peer->node_id, GW_UNIX_LINK, fd);
+    if (lane == GW_IPC_LANE)
+        return gw_unix_connect(peer->node_id, GW_UNIX_IPC, fd);
     if (peer->local)
         return gw_unix_connect(peer->node_id, GW_UNIX_LANE, fd);
     return gw_socket_connect(gw_dial_endpoint(peer), &peer->node->interface, fd);
@@ -206,8 +206,8 @@ static int dial_socket(gw_peer *peer, uint8_t lane, int *fd)
 static int adopt(gw_peer *peer, uint8_t lane, int fd, bool is_tcp,
                  const struct gw_lane_hello *hello)
 {
-    return lane == GW_LINK_LANE ? gw_local_link_open(peer, fd, hello)
-                                : gw_lane_open(peer, lane, fd, is_tcp, hello);
+    return lane == GW_IPC_LANE ? gw_local_conn_open(peer, fd, hello)
+                               : gw_lane_open(peer, lane, fd, is_tcp, hello);
 }
 
 static int open_lane(gw_peer *peer, uint8_t lane)
@@ -224,7 +224,7 @@ static int open_lane(gw_peer *peer, uint8_t lane)
 /* The peer is on this host if its socket, named by its random id, can be reached. */
 static int probe_local(gw_peer *peer)
 {
-    int status = peer->no_local[0] ? 0 : open_lane(peer, GW_LINK_LANE);
+    int status = peer->no_local[0] ? 0 : open_lane(peer, GW_IPC_LANE);
     if (status == 0 || status == -EMFILE || peer->local)
         return status;
     snprintf(peer->no_local, sizeof peer->no_local, "%s",
@@ -266,7 +266,7 @@ int gw_on_welcome(gw_peer *peer, struct gw_reader *message)
         status = open_lane(peer, (uint8_t)i);
     if (status || peer->local || !peer->verbs)
         return status ? status : establish(peer, false);
-    gw_trials_start(peer->verbs, gw_dial_deadline(peer));
+    gw_probes_start(peer->verbs, gw_dial_deadline(peer));
     return 0;
 }
 
@@ -310,7 +310,7 @@ int gw_on_establish(gw_peer *peer, struct gw_reader *message)
     char finding[GW_SENTENCE_SIZE];
 
     if ((local ? peer->no_local[0] || verbs : peer->local != NULL) ||
-        (verbs && !(peer->verbs && peer->verbs->proven.first)))
+        (verbs && !(peer->verbs && peer->verbs->connected_rails.first)))
         return gw_fail_protocol("it chose a transport that was not on offer");
     gw_read_text(message, peer->no_local[0] ? finding : peer->no_local, GW_SENTENCE_SIZE);
     gw_read_text(message, peer->no_verbs[0] ? finding : peer->no_verbs, GW_SENTENCE_SIZE);
@@ -336,24 +336,24 @@ static gw_peer *find_arriving(gw_node *node, uint64_t connection)
     return found;
 }
 
-static bool is_expected(const gw_peer *peer, uint8_t lane, enum gw_door door)
+static bool is_expected(const gw_peer *peer, uint8_t lane, enum gw_socket_kind kind)
 {
-    if (door == GW_DOOR_TCP ? !allows_tcp(peer) : peer->no_local[0])
+    if (kind == GW_SOCKET_TCP ? !allows_tcp(peer) : peer->no_local[0])
         return false;
-    if (door == GW_DOOR_LINK)
-        return lane == GW_LINK_LANE && !peer->local;
+    if (kind == GW_SOCKET_IPC)
+        return lane == GW_IPC_LANE && !peer->local;
     return lane < peer->lane_count && !peer->lanes[lane];
 }
 
-bool gw_handshake_adopt_lane(gw_node *node, const struct gw_lane_hello *hello, enum gw_door door,
-                             int fd)
+bool gw_handshake_adopt_lane(gw_node *node, const struct gw_lane_hello *hello,
+                             enum gw_socket_kind kind, int fd)
 {
     gw_peer *peer = find_arriving(node, hello->connection);
 
-    if (!peer || !is_expected(peer, hello->lane, door) ||
+    if (!peer || !is_expected(peer, hello->lane, kind) ||
         !gw_session_token_matches(peer->session, hello->lane, hello->token))
         return false;
-    int status = adopt(peer, hello->lane, fd, door == GW_DOOR_TCP, NULL);
+    int status = adopt(peer, hello->lane, fd, kind == GW_SOCKET_TCP, NULL);
     if (status)
         gw_peer_fail(peer, status);
     else

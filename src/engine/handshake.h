@@ -12,7 +12,7 @@
 #include "engine/wire.h"
 
 /* The sockets that a node listens on. */
-enum gw_door { GW_DOOR_TCP, GW_DOOR_LANE, GW_DOOR_LINK, GW_DOORS };
+enum gw_socket_kind { GW_SOCKET_TCP, GW_SOCKET_UNIX_LANE, GW_SOCKET_IPC, GW_SOCKET_KINDS };
 
 int gw_handshake_start(gw_peer *peer);
 
@@ -20,8 +20,8 @@ int gw_handshake_start(gw_peer *peer);
 void gw_handshake_refuse(struct gw_session *session);
 
 /* Whether the lane belongs to a connection, which then owns the descriptor. */
-bool gw_handshake_adopt_lane(gw_node *node, const struct gw_lane_hello *hello, enum gw_door door,
-                             int fd);
+bool gw_handshake_adopt_lane(gw_node *node, const struct gw_lane_hello *hello,
+                             enum gw_socket_kind kind, int fd);
 
 /* If none works, gw_error has the cause. */
 void gw_handshake_rails_tried(gw_peer *peer, bool some_work);

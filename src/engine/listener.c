@@ -16,16 +16,16 @@
 #include <string.h>
 #include <unistd.h>
 
-#define STRANGER_LIMIT 256
-#define STRANGER_TIME (20 * GW_SECOND)
-/* At the limit, one that has been silent for this long makes way for a newcomer. */
-#define STRANGER_GRACE GW_SECOND
+#define UNAUTHENTICATED_LIMIT 256
+#define PENDING_TIME (20 * GW_SECOND)
+/* At the limit, a connection that has been silent for this long is closed for a new one. */
+#define PENDING_GRACE GW_SECOND
 /* Those that have shown the key, or are this user, only wait for a busy CPU, and get their time. */
-#define GUEST_LIMIT GW_MAX_PEERS
+#define AUTHENTICATED_LIMIT GW_MAX_PEERS
 #define HANDSHAKE_TIME (60 * GW_SECOND)
 #define ACCEPT_PAUSE (20 * GW_MS)
 
-struct door {
+struct listening_socket {
     int fd; /* or -1; set before it is watched */
     struct gw_watch watch;
     bool backlog;
@@ -34,19 +34,19 @@ struct door {
 struct gw_listener {
     gw_node *node;
     char address[GW_ADDRESS_SIZE]; /* empty until gw_listen, under the lock */
-    struct door doors[GW_DOORS];
+    struct listening_socket sockets[GW_SOCKET_KINDS];
     /* The control thread's own; oldest first. */
-    struct gw_chain strangers;
-    struct gw_chain guests;
+    struct gw_chain unauthenticated;
+    struct gw_chain authenticated;
     int spare_fd; /* or -1; given up to accept a peer that can then be told why it is refused */
 };
 
-struct stranger {
+struct pending {
     struct gw_listener *listener;
     struct gw_link link;
     struct gw_watch watch;
     int fd;
-    enum gw_door door;
+    enum gw_socket_kind kind;
     union gw_endpoint from;
     int64_t arrived;
     struct gw_session *session;
@@ -54,116 +54,117 @@ struct stranger {
     size_t hello_size;
 };
 
-static void release(struct stranger *stranger)
+static void release(struct pending *pending)
 {
-    gw_session_close(stranger->session);
-    if (stranger->fd >= 0)
-        gw_socket_close(stranger->fd);
-    gw_unlink(&stranger->link);
-    free(stranger);
+    gw_session_close(pending->session);
+    if (pending->fd >= 0)
+        gw_socket_close(pending->fd);
+    gw_unlink(&pending->link);
+    free(pending);
 }
 
-static void unwatch(struct stranger *stranger)
+static void unwatch(struct pending *pending)
 {
-    gw_loop_unwatch(&stranger->listener->node->control, stranger->fd, &stranger->watch);
+    gw_loop_unwatch(&pending->listener->node->control, pending->fd, &pending->watch);
 }
 
-static void become_peer(struct stranger *stranger)
+static void become_peer(struct pending *pending)
 {
-    gw_node *node = stranger->listener->node;
+    gw_node *node = pending->listener->node;
     struct gw_host_port from;
     char address[GW_ADDRESS_SIZE];
     gw_peer *peer;
 
-    gw_endpoint_describe(&stranger->from, &from);
+    gw_endpoint_describe(&pending->from, &from);
     gw_address_format(&from, address);
     gw_lock(node);
     int status = gw_peer_create(node, address, gw_now() + HANDSHAKE_TIME, &peer);
     gw_unlock(node);
     if (status) {
-        gw_handshake_refuse(stranger->session);
+        gw_handshake_refuse(pending->session);
         return;
     }
-    peer->fd = stranger->fd;
-    peer->session = stranger->session;
+    peer->fd = pending->fd;
+    peer->session = pending->session;
     peer->readable = true;
     peer->awaited = GW_HELLO;
-    stranger->fd = -1;
-    stranger->session = NULL;
+    pending->fd = -1;
+    pending->session = NULL;
     gw_socket_limit_retries(peer->fd);
     status = gw_loop_watch(&node->control, peer->fd, &peer->watch);
     if (status)
         gw_peer_fail(peer, status);
 }
 
-static void become_lane(struct stranger *stranger)
+static void become_lane(struct pending *pending)
 {
     struct gw_lane_hello hello;
-    gw_read_lane_hello(stranger->hello, &hello);
-    if (gw_handshake_adopt_lane(stranger->listener->node, &hello, stranger->door, stranger->fd))
-        stranger->fd = -1;
+    gw_read_lane_hello(pending->hello, &hello);
+    if (gw_handshake_adopt_lane(pending->listener->node, &hello, pending->kind, pending->fd))
+        pending->fd = -1;
 }
 
 /* Gives 0 once the TLS handshake is done, or a whole lane hello is in. */
-static int hear_out(struct stranger *stranger)
+static int hear_out(struct pending *pending)
 {
-    if (stranger->door == GW_DOOR_TCP && !stranger->session && stranger->hello_size == 0) {
+    if (pending->kind == GW_SOCKET_TCP && !pending->session && pending->hello_size == 0) {
         uint8_t first;
-        ssize_t count = recv(stranger->fd, &first, 1, MSG_PEEK);
+        ssize_t count = recv(pending->fd, &first, 1, MSG_PEEK);
         if (count <= 0)
             return count < 0 && errno == EAGAIN ? -EAGAIN : -ECONNRESET;
         if (first == GW_TLS_FIRST_BYTE &&
-            gw_session_open(stranger->listener->node->tls, stranger->fd, false, &stranger->session))
+            gw_session_open(pending->listener->node->tls, pending->fd, false, &pending->session))
             return -ENOMEM;
     }
-    if (stranger->session)
-        return gw_session_handshake(stranger->session);
+    if (pending->session)
+        return gw_session_handshake(pending->session);
 
-    while (stranger->hello_size < sizeof stranger->hello) {
-        ssize_t count = recv(stranger->fd, stranger->hello + stranger->hello_size,
-                             sizeof stranger->hello - stranger->hello_size, 0);
+    while (pending->hello_size < sizeof pending->hello) {
+        ssize_t count = recv(pending->fd, pending->hello + pending->hello_size,
+                             sizeof pending->hello - pending->hello_size, 0);
         if (count <= 0)
             return count < 0 && errno == EAGAIN ? -EAGAIN : -ECONNRESET;
-        stranger->hello_size += (size_t)count;
-        if (!gw_may_be_lane_hello(stranger->hello, stranger->hello_size))
+        pending->hello_size += (size_t)count;
+        if (!gw_may_be_lane_hello(pending->hello, pending->hello_size))
             return -EPROTO;
     }
     return 0;
 }
 
-static void promote_if_known(struct stranger *stranger)
+static void promote_if_known(struct pending *pending)
 {
-    struct gw_chain *guests = &stranger->listener->guests;
-    bool known = stranger->door != GW_DOOR_TCP ||
-                 (stranger->session && gw_session_has_shown_key(stranger->session));
+    struct gw_chain *authenticated = &pending->listener->authenticated;
+    bool known = pending->kind != GW_SOCKET_TCP ||
+                 (pending->session && gw_session_has_shown_key(pending->session));
 
-    if (known && stranger->link.chain != guests && guests->count < GUEST_LIMIT) {
-        gw_unlink(&stranger->link);
-        gw_chain_append(guests, &stranger->link);
+    if (known && pending->link.chain != authenticated &&
+        authenticated->count < AUTHENTICATED_LIMIT) {
+        gw_unlink(&pending->link);
+        gw_chain_append(authenticated, &pending->link);
     }
 }
 
 /* False if it has still to finish speaking. Otherwise it is gone. */
-static bool settle(struct stranger *stranger)
+static bool settle(struct pending *pending)
 {
-    int status = hear_out(stranger);
+    int status = hear_out(pending);
     if (status == -EAGAIN) {
-        promote_if_known(stranger);
+        promote_if_known(pending);
         return false;
     }
-    unwatch(stranger);
-    if (status == 0 && stranger->session)
-        become_peer(stranger);
+    unwatch(pending);
+    if (status == 0 && pending->session)
+        become_peer(pending);
     else if (status == 0)
-        become_lane(stranger);
-    release(stranger);
+        become_lane(pending);
+    release(pending);
     return true;
 }
 
-static void stranger_ready(struct gw_watch *watch, uint32_t events)
+static void pending_ready(struct gw_watch *watch, uint32_t events)
 {
     (void)events;
-    settle(GW_OWNER(watch, struct stranger, watch));
+    settle(GW_OWNER(watch, struct pending, watch));
 }
 
 static void keep_a_spare(struct gw_listener *listener)
@@ -172,49 +173,49 @@ static void keep_a_spare(struct gw_listener *listener)
         listener->spare_fd = fcntl(listener->node->event_fd, F_DUPFD_CLOEXEC, 0);
 }
 
-static int accept_socket(struct gw_listener *listener, struct stranger *stranger)
+static int accept_socket(struct gw_listener *listener, struct pending *pending)
 {
-    int fd = listener->doors[stranger->door].fd;
+    int fd = listener->sockets[pending->kind].fd;
 
     keep_a_spare(listener);
-    int status = gw_socket_accept(fd, &stranger->fd, &stranger->from);
+    int status = gw_socket_accept(fd, &pending->fd, &pending->from);
     if (status != -EMFILE || listener->spare_fd < 0)
         return status;
     close(listener->spare_fd);
     listener->spare_fd = -1;
-    status = gw_socket_accept(fd, &stranger->fd, &stranger->from);
+    status = gw_socket_accept(fd, &pending->fd, &pending->from);
     if (status)
         keep_a_spare(listener);
     return status;
 }
 
-static int accept_one(struct gw_listener *listener, enum gw_door door)
+static int accept_one(struct gw_listener *listener, enum gw_socket_kind kind)
 {
-    struct stranger *stranger = malloc(sizeof *stranger);
-    if (!stranger)
+    struct pending *pending = malloc(sizeof *pending);
+    if (!pending)
         return -ENOMEM;
-    *stranger = (struct stranger){.listener = listener,
-                                  .watch.ready = stranger_ready,
-                                  .fd = -1,
-                                  .door = door,
-                                  .arrived = gw_now()};
-    gw_chain_append(&listener->strangers, &stranger->link);
+    *pending = (struct pending){.listener = listener,
+                                .watch.ready = pending_ready,
+                                .fd = -1,
+                                .kind = kind,
+                                .arrived = gw_now()};
+    gw_chain_append(&listener->unauthenticated, &pending->link);
 
-    int status = accept_socket(listener, stranger);
-    if (status == 0 && door != GW_DOOR_TCP && gw_unix_admit(stranger->fd)) {
-        release(stranger);
+    int status = accept_socket(listener, pending);
+    if (status == 0 && kind != GW_SOCKET_TCP && gw_unix_admit(pending->fd)) {
+        release(pending);
         return 0;
     }
     if (status == 0)
-        status = gw_loop_watch(&listener->node->control, stranger->fd, &stranger->watch);
+        status = gw_loop_watch(&listener->node->control, pending->fd, &pending->watch);
     if (status)
-        release(stranger);
+        release(pending);
     return status;
 }
 
 static bool dismiss_oldest(struct gw_chain *waiting, int64_t age)
 {
-    struct stranger *oldest = GW_FIRST(waiting, struct stranger, link);
+    struct pending *oldest = GW_FIRST(waiting, struct pending, link);
 
     if (!oldest || gw_now() - oldest->arrived < age)
         return false;
@@ -227,16 +228,17 @@ static bool dismiss_oldest(struct gw_chain *waiting, int64_t age)
     return true;
 }
 
-static int64_t clear_backlog(struct gw_listener *listener, enum gw_door door)
+static int64_t clear_backlog(struct gw_listener *listener, enum gw_socket_kind kind)
 {
-    for (int turn = 0; listener->doors[door].backlog; turn++) {
-        if (turn == STRANGER_LIMIT)
+    for (int turn = 0; listener->sockets[kind].backlog; turn++) {
+        if (turn == UNAUTHENTICATED_LIMIT)
             return 0;
-        int status =
-            listener->strangers.count < STRANGER_LIMIT ? accept_one(listener, door) : -EMFILE;
+        int status = listener->unauthenticated.count < UNAUTHENTICATED_LIMIT
+                         ? accept_one(listener, kind)
+                         : -EMFILE;
         if (status == -EAGAIN)
-            listener->doors[door].backlog = false;
-        else if (status && !dismiss_oldest(&listener->strangers, STRANGER_GRACE))
+            listener->sockets[kind].backlog = false;
+        else if (status && !dismiss_oldest(&listener->unauthenticated, PENDING_GRACE))
             return ACCEPT_PAUSE;
     }
     return GW_NEVER;
@@ -246,25 +248,27 @@ int64_t gw_listener_poll(struct gw_listener *listener)
 {
     int64_t sleep = GW_NEVER;
 
-    for (int door = 0; door < GW_DOORS; door++) {
-        int64_t pause = clear_backlog(listener, door);
+    for (int kind = 0; kind < GW_SOCKET_KINDS; kind++) {
+        int64_t pause = clear_backlog(listener, kind);
         sleep = GW_MIN(sleep, pause);
     }
-    while (dismiss_oldest(&listener->strangers, STRANGER_TIME) ||
-           dismiss_oldest(&listener->guests, STRANGER_TIME))
+    while (dismiss_oldest(&listener->unauthenticated, PENDING_TIME) ||
+           dismiss_oldest(&listener->authenticated, PENDING_TIME))
         continue;
-    return listener->strangers.first || listener->guests.first ? GW_MIN(sleep, GW_SECOND) : sleep;
+    return listener->unauthenticated.first || listener->authenticated.first
+               ? GW_MIN(sleep, GW_SECOND)
+               : sleep;
 }
 
-int gw_listener_strangers(const struct gw_listener *listener)
+int gw_listener_unauthenticated(const struct gw_listener *listener)
 {
-    return (int)listener->strangers.count;
+    return (int)listener->unauthenticated.count;
 }
 
-static void door_ready(struct gw_watch *watch, uint32_t events)
+static void listening_socket_ready(struct gw_watch *watch, uint32_t events)
 {
     (void)events;
-    GW_OWNER(watch, struct door, watch)->backlog = true;
+    GW_OWNER(watch, struct listening_socket, watch)->backlog = true;
 }
 
 int gw_listener_open(gw_node *node)
@@ -275,8 +279,9 @@ int gw_listener_open(gw_node *node)
     node->listener->node = node;
     node->listener->spare_fd = -1;
     keep_a_spare(node->listener);
-    for (int door = 0; door < GW_DOORS; door++)
-        node->listener->doors[door] = (struct door){.fd = -1, .watch.ready = door_ready};
+    for (int kind = 0; kind < GW_SOCKET_KINDS; kind++)
+        node->listener->sockets[kind] =
+            (struct listening_socket){.fd = -1, .watch.ready = listening_socket_ready};
     return 0;
 }
 
@@ -284,23 +289,23 @@ void gw_listener_close(struct gw_listener *listener)
 {
     if (!listener)
         return;
-    GW_EACH (struct stranger, stranger, &listener->strangers, link) {
-        release(stranger);
+    GW_EACH (struct pending, pending, &listener->unauthenticated, link) {
+        release(pending);
     }
-    GW_EACH (struct stranger, guest, &listener->guests, link) {
-        release(guest);
+    GW_EACH (struct pending, pending, &listener->authenticated, link) {
+        release(pending);
     }
-    for (int door = 0; door < GW_DOORS; door++)
-        if (listener->doors[door].fd >= 0)
-            gw_socket_close(listener->doors[door].fd);
+    for (int kind = 0; kind < GW_SOCKET_KINDS; kind++)
+        if (listener->sockets[kind].fd >= 0)
+            gw_socket_close(listener->sockets[kind].fd);
     if (listener->spare_fd >= 0)
         close(listener->spare_fd);
     free(listener);
 }
 
-static int open_door(gw_node *node, enum gw_door door, int fd)
+static int watch_listening_socket(gw_node *node, enum gw_socket_kind kind, int fd)
 {
-    struct door *opened = &node->listener->doors[door];
+    struct listening_socket *opened = &node->listener->sockets[kind];
 
     opened->fd = fd;
     int status = gw_loop_watch(&node->control, fd, &opened->watch);
@@ -312,13 +317,14 @@ static int open_door(gw_node *node, enum gw_door door, int fd)
 }
 
 /* Where this fails, as in some sandboxes, the peer's probe does too and says so. */
-static void open_unix_doors(gw_node *node)
+static void listen_on_unix_sockets(gw_node *node)
 {
     int fd;
 
     if (node->local && gw_unix_listen(node->id, GW_UNIX_LANE, &fd) == 0 &&
-        open_door(node, GW_DOOR_LANE, fd) == 0 && gw_unix_listen(node->id, GW_UNIX_LINK, &fd) == 0)
-        open_door(node, GW_DOOR_LINK, fd);
+        watch_listening_socket(node, GW_SOCKET_UNIX_LANE, fd) == 0 &&
+        gw_unix_listen(node->id, GW_UNIX_IPC, &fd) == 0)
+        watch_listening_socket(node, GW_SOCKET_IPC, fd);
 }
 
 static int open_socket(gw_node *node, const struct gw_host_port *wanted, int *fd,
@@ -384,8 +390,8 @@ int gw_listen(gw_node *node, const char *address)
     if (node->listener->address[0]) {
         status = refuse_second(node);
         gw_fd_close(fd);
-    } else if ((status = open_door(node, GW_DOOR_TCP, fd)) == 0) {
-        open_unix_doors(node);
+    } else if ((status = watch_listening_socket(node, GW_SOCKET_TCP, fd)) == 0) {
+        listen_on_unix_sockets(node);
         choose_address(node, &bound, node->listener->address);
     }
     gw_unlock(node);

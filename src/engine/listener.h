@@ -9,7 +9,7 @@
 int64_t gw_listener_poll(struct gw_listener *listener);
 
 /* On the control thread. Their descriptors go to others when the process has none left. */
-int gw_listener_strangers(const struct gw_listener *listener);
+int gw_listener_unauthenticated(const struct gw_listener *listener);
 
 int gw_listener_open(gw_node *node);
 /* After the control thread has stopped. */

@@ -7,16 +7,16 @@
 #include "base/numbers.h"
 #include "base/sized.h"
 #include "base/thread.h"
-#include "engine/debt.h"
+#include "engine/barrier.h"
 #include "engine/key.h"
 #include "engine/listener.h"
-#include "engine/local/link.h"
-#include "engine/local/mover.h"
-#include "engine/mark.h"
+#include "engine/local/connection.h"
+#include "engine/local/ipc_engine.h"
 #include "engine/peer.h"
 #include "engine/region.h"
 #include "engine/remote.h"
 #include "engine/request.h"
+#include "engine/stream_event.h"
 #include "engine/validity.h"
 #include "engine/verbs/ports.h"
 #include "engine/worker.h"
@@ -183,31 +183,31 @@ static int read_switches(gw_node *node, uint64_t flags)
     return status;
 }
 
-/* The lane workers' stagers come first, then the two of verbs. Each transport gets half. */
+/* The lane workers' bounce pools come first, then the two of verbs. Each transport gets half. */
 static int open_staging(gw_node *node, uint64_t budget)
 {
     uint64_t share = node->verbs ? budget / 2 : budget;
     uint64_t fewest = (uint64_t)GW_MAX(node->lanes, 2) * BUFFERS_A_WORKER;
     uint64_t buffer_size = GW_MIN(LARGEST_BUFFER, share / fewest & ~UINT64_C(4095));
-    int counts[GW_MAX_LANES + GW_VERBS_STAGERS];
-    int stagers = 0;
+    int counts[GW_MAX_LANES + GW_VERBS_POOLS];
+    int pools = 0;
 
-    while (stagers < node->worker_count)
-        counts[stagers++] = BUFFERS_A_WORKER;
-    for (int i = 0; node->verbs && i < GW_VERBS_STAGERS; i++)
-        counts[stagers++] = (int)GW_MIN(share / GW_VERBS_STAGERS / buffer_size, GW_STAGER_BUFFERS);
-    return gw_staging_open(&node->staging, buffer_size, counts, stagers);
+    while (pools < node->worker_count)
+        counts[pools++] = BUFFERS_A_WORKER;
+    for (int i = 0; node->verbs && i < GW_VERBS_POOLS; i++)
+        counts[pools++] = (int)GW_MIN(share / GW_VERBS_POOLS / buffer_size, GW_POOL_BUFFERS);
+    return gw_staging_open(&node->staging, buffer_size, counts, pools);
 }
 
 static int64_t poll_control(struct gw_loop *loop)
 {
     gw_node *node = GW_OWNER(loop, gw_node, control);
     int64_t listener = gw_listener_poll(node->listener);
-    int64_t marks = gw_marks_poll(node);
+    int64_t stream_events = gw_stream_events_poll(node);
     int64_t verbs = node->verbs ? gw_verbs_poll(node->verbs) : GW_NEVER;
-    int64_t movers = node->local ? gw_movers_poll(node->local->movers) : GW_NEVER;
+    int64_t engines = node->local ? gw_ipc_engines_poll(node->local->engines) : GW_NEVER;
     int64_t validity = gw_validity_poll(node);
-    return GW_MIN(GW_MIN(GW_MIN(listener, marks), GW_MIN(verbs, movers)), validity);
+    return GW_MIN(GW_MIN(GW_MIN(listener, stream_events), GW_MIN(verbs, engines)), validity);
 }
 
 static int start(gw_node *node, const struct gw_options *options)
@@ -233,7 +233,7 @@ static int start(gw_node *node, const struct gw_options *options)
     if (status == 0)
         status = gw_listener_open(node);
     if (status == 0)
-        status = gw_marks_open(node);
+        status = gw_stream_events_open(node);
     if (status == 0)
         status = gw_timers_start(&node->timers, &node->lock);
     if (status == 0)
@@ -283,7 +283,7 @@ static void close_peers(gw_node *node)
 
     int64_t deadline = gw_now() + CLOSE_PATIENCE;
     gw_lock(node);
-    while (node->local && node->local->links.first &&
+    while (node->local && node->local->conns.first &&
            gw_condition_wait(&node->changed, &node->lock, deadline))
         continue;
     gw_unlock(node);
@@ -302,7 +302,7 @@ static void free_handles(gw_node *node)
         gw_deregister(GW_FIRST(&node->regions, gw_region, link), GW_FOREVER);
     gw_lock(node);
     gw_events_discard(node);
-    gw_debts_discard(node);
+    gw_barriers_discard(node);
     gw_unlock(node);
 }
 
@@ -315,11 +315,11 @@ void gw_close(gw_node *node)
     gw_loop_stop(&node->control);
     gw_workers_stop(node);
     gw_timers_stop(&node->timers);
-    gw_marks_close(node);
+    gw_stream_events_close(node);
     gw_listener_close(node->listener);
     gw_verbs_close(node->verbs);
     if (node->local)
-        gw_movers_close(node->local->movers);
+        gw_ipc_engines_close(node->local->engines);
     free(node->local);
     gw_staging_close(&node->staging);
     gw_tls_close(node->tls);

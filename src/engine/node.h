@@ -47,7 +47,7 @@ struct gw_node {
     pthread_cond_t changed; /* for every wait but gw_wait */
     bool closing;
     struct gw_listener *listener;
-    struct gw_marks *marks;
+    struct gw_stream_events *stream_events;
 
     void *regions_by_id; /* tsearch trees of the exposed regions */
     void *regions_by_name;
@@ -65,7 +65,7 @@ struct gw_node {
     unsigned digests_started;
     struct gw_counters counters[GW_TRANSPORTS][GW_PATHS];
     struct gw_chain events;
-    struct gw_chain debts;
+    struct gw_chain barriers;
     struct gw_chain inbound; /* see expiry.h */
     struct gw_chain inbound_waiters;
     struct gw_chain watched; /* see validity.h */

@@ -4,9 +4,9 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/sized.h"
+#include "engine/barrier.h"
 #include "engine/control.h"
-#include "engine/debt.h"
-#include "engine/grant.h"
+#include "engine/export.h"
 #include "engine/notify.h"
 #include "engine/request.h"
 
@@ -14,7 +14,7 @@
 #include <stdlib.h>
 
 #define MOST_UNSEEN_DEPARTURES 16
-#define LAST_WORDS_TIME (100 * GW_MS)
+#define BYE_WAIT_TIME (100 * GW_MS)
 
 static void timer_fired(struct gw_timer *timer)
 {
@@ -36,10 +36,10 @@ int gw_peer_create(gw_node *node, const char *address, int64_t deadline, gw_peer
         return gw_fail(-EAGAIN, "the node has its limit of %d peers; free those that are gone",
                        GW_MAX_PEERS);
     gw_peer *made = malloc(sizeof *made);
-    struct gw_debt *debt = gw_debt_create();
-    if (!made || !debt) {
+    struct gw_barrier *barrier = gw_barrier_create();
+    if (!made || !barrier) {
         free(made);
-        free(debt);
+        free(barrier);
         return gw_fail_memory();
     }
     *made = (gw_peer){.node = node,
@@ -48,7 +48,7 @@ int gw_peer_create(gw_node *node, const char *address, int64_t deadline, gw_peer
                       .references = 1,
                       .open_parts = 1,
                       .timer.fire = timer_fired,
-                      .debt = debt};
+                      .barrier = barrier};
     snprintf(made->address, sizeof made->address, "%s", address);
     gw_control_init(made);
     gw_chain_append(&node->peers, &made->link);
@@ -77,7 +77,7 @@ void gw_peer_connected(gw_peer *peer)
     gw_log(GW_LOG_INFO, "connected to %s by %s%s%s%s", peer->address,
            gw_transport_name(peer->transport), peer->encrypted ? ", encrypted" : "",
            peer->reason[0] ? "; " : "", peer->reason);
-    gw_debts_inherit(peer);
+    gw_barriers_apply(peer);
     if (!peer->quiet)
         gw_event_queue(node, &peer->connected_event, GW_EVENT_CONNECTED);
     peer->quiet = false;
@@ -122,7 +122,7 @@ void gw_peer_fail_locked(gw_peer *peer, int status)
                          status == -EIO || status == -EBADMSG ? status : lost);
     }
     gw_announce_locked(node);
-    gw_loop_post(&node->control, &peer->attend);
+    gw_loop_post(&node->control, &peer->progress);
 }
 
 void gw_peer_fail(gw_peer *peer, int status)
@@ -140,7 +140,7 @@ void gw_peer_fail_soon(gw_peer *peer, int status)
     gw_lock(node);
     if (peer->status == 0) {
         record_cause(peer, status);
-        gw_timer_set(&node->timers, &peer->timer, gw_now() + LAST_WORDS_TIME);
+        gw_timer_set(&node->timers, &peer->timer, gw_now() + BYE_WAIT_TIME);
     }
     gw_unlock(node);
 }
@@ -177,7 +177,7 @@ static void depart_if_done(gw_peer *peer)
 {
     if (peer->state != GW_PEER_CLOSED || peer->lingering)
         return;
-    gw_grants_drop(peer);
+    gw_exports_drop(peer);
     if (!is_worth_reporting(peer))
         discard_locked(peer);
     else if (!peer->quiet)
@@ -189,7 +189,7 @@ void gw_peer_part_closed_locked(gw_peer *peer)
     if (--peer->open_parts)
         return;
     peer->state = GW_PEER_CLOSED;
-    gw_debts_bequeath(peer);
+    gw_barriers_keep(peer);
     gw_announce_locked(peer->node);
     depart_if_done(peer);
 }

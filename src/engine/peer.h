@@ -27,7 +27,7 @@ struct gw_peer {
     bool readable;
     struct gw_session *session;
     struct gw_watch watch;
-    struct gw_task attend;
+    struct gw_task progress;
     struct gw_dial *dial; /* NULL for a peer that came in */
     uint8_t awaited;      /* the next message of the handshake, or 0 */
 
@@ -47,14 +47,14 @@ struct gw_peer {
     struct gw_lane *lanes[GW_MAX_LANES];
 
     /* Changed by the control thread, under the lock. */
-    struct gw_verbs_link *verbs;
+    struct gw_verbs_conn *verbs;
     char rail_fault[GW_SENTENCE_SIZE]; /* the latest */
 
     /* Under the lock. */
     struct gw_link link;
     size_t references;
-    struct gw_local_link *local;
-    int open_parts; /* the control connection, each lane, the local link, each digest, each put that
+    struct gw_local_conn *local;
+    int open_parts; /* the control connection, each lane, the IPC socket, each digest, each put that
                        has yet to expire */
     bool lingering; /* closed here, but it may still hold mappings */
     bool known;     /* the program has the handle */
@@ -74,14 +74,14 @@ struct gw_peer {
     size_t unseen_failures;
     bool advancing_fences;
 
-    struct gw_debt *debt;
-    size_t debts_to_node; /* puts wait in `barred` while this is not 0 */
-    struct gw_chain barred;
+    struct gw_barrier *barrier;
+    size_t barriers_to_node; /* puts wait in `behind_barrier` while this is not 0 */
+    struct gw_chain behind_barrier;
 
     struct gw_chain lookups;
     uint64_t last_lookup;
     void *remotes; /* a tsearch tree, by id */
-    struct gw_chain grants;
+    struct gw_chain exports;
     struct gw_chain revoking;
 
     struct gw_chain notify_waiting; /* requests, for credit */

@@ -3,13 +3,13 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "base/sized.h"
+#include "engine/fallback.h"
+#include "engine/local/ipc_engine.h"
 #include "engine/local/mapping.h"
-#include "engine/local/mover.h"
-#include "engine/mark.h"
-#include "engine/obstacle.h"
 #include "engine/peer.h"
 #include "engine/region.h"
 #include "engine/request.h"
+#include "engine/stream_event.h"
 #include "engine/validity.h"
 
 #include <stdlib.h>
@@ -43,7 +43,7 @@ static int validate_memory(const gw_request *request)
 {
     for (size_t i = 0; request->plan && i < request->plan->pair_count; i++)
         gw_region_validate(request->plan->pairs[i].local, GW_END_MAPPINGS);
-    return request->notifies ? gw_granted_regions_validate(request->peer->node, GW_END_MAPPINGS)
+    return request->notifies ? gw_exported_regions_validate(request->peer->node, GW_END_MAPPINGS)
                              : 0;
 }
 
@@ -57,13 +57,13 @@ static void wait_for_mappings(const gw_request *request)
     gw_lock(peer->node);
     while (peer->state == GW_PEER_CONNECTED && peer->transport == GW_TRANSPORT_LOCAL &&
            (peer->unrouted.first ||
-            (request->plan && gw_mapping_obstacle(request->plan, &why) == -EINPROGRESS)) &&
+            (request->plan && gw_mapping_fallback_reason(request->plan, &why) == -EINPROGRESS)) &&
            gw_condition_wait(&peer->node->changed, &peer->node->lock, deadline))
         continue;
     gw_unlock(peer->node);
 }
 
-/* The mark goes first: the two streams may be one, and the mark must not sit behind the hold. */
+/* The event is recorded first: the two streams may be one, and it must not sit behind the wait. */
 static int order_with_streams(gw_request *request, const struct gw_transfer_options *options)
 {
     const struct gw_device *nearby =
@@ -72,15 +72,16 @@ static int order_with_streams(gw_request *request, const struct gw_transfer_opti
     int status = 0;
 
     for (size_t i = 0; options->after && i < GW_MAX(options->after_count, 1) && status == 0; i++)
-        status = gw_mark_place(&options->after[i], nearby, &request->mark);
+        status = gw_stream_event_record(&options->after[i], nearby, &request->stream_event);
     if (status || !options->before)
         return status;
     status = gw_stream_device(options->before, nearby, &device);
     if (status)
         return status;
     wait_for_mappings(request);
-    request->hold_ops = gw_memory_ops(device.kind);
-    return request->hold_ops->stream_hold(device.index, options->before->handle, &request->hold);
+    request->wait_ops = gw_memory_ops(device.kind);
+    return request->wait_ops->stream_wait(device.index, options->before->handle,
+                                          &request->stream_wait);
 }
 
 static int admit_locked(gw_request *request)
@@ -110,13 +111,13 @@ static int start(gw_request *request, const struct gw_transfer_options *options,
     status = admit_locked(request);
     if (status == 0)
         gw_request_start(request, options->timeout_ms, handle_wanted);
-    struct gw_mover *mover = status ? NULL : request->route.mover;
+    struct gw_ipc_engine *engine = status ? NULL : request->route.engine;
     struct gw_slice *slice = status ? NULL : gw_slice_for_poster(request);
     gw_unlock(node);
 
     /* What is quick is started here and now, since waking another thread takes longer. */
-    if (mover)
-        gw_mover_help(mover);
+    if (engine)
+        gw_ipc_progress(engine);
     if (slice)
         gw_mapping_move(slice);
     return status;

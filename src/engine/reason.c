@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "engine/reason.h"
 
-#include "engine/obstacle.h"
+#include "engine/fallback.h"
 #include "engine/peer.h"
 #include "engine/region.h"
 #include "engine/request.h"
@@ -20,27 +20,28 @@ static void explain_local(const gw_request *request, char *text, size_t size)
 {
     const char *why = NULL;
 
-    if (request->route.path == GW_PATH_STAGED && gw_mapping_obstacle(request->plan, &why) && why)
+    if (request->route.path == GW_PATH_STAGED && gw_mapping_fallback_reason(request->plan, &why) &&
+        why)
         add_clause(text, size, "staged", why);
 }
 
 static void explain_remote(const gw_request *request, char *text, size_t size)
 {
     const struct gw_plan *plan = request->plan;
-    const struct gw_device *accelerator = gw_socket_obstacle(plan);
+    const struct gw_device *accelerator = gw_first_device_to_stage(plan);
     char why[GW_SENTENCE_SIZE];
 
     if (request->route.transport == GW_TRANSPORT_VERBS) {
         if (request->route.path == GW_PATH_STAGED)
             add_clause(text, size, "staged",
                        request->route.packed ? "segments this small are packed"
-                                             : gw_verbs_obstacle(plan, why));
+                                             : gw_verbs_fallback_reason(plan, why));
         return;
     }
     if (request->route.rails_down)
         add_clause(text, size, "no rail is up", plan->peer->rail_fault);
     else if (plan->peer->transport == GW_TRANSPORT_VERBS)
-        add_clause(text, size, "no verbs", gw_verbs_obstacle(plan, why));
+        add_clause(text, size, "no verbs", gw_verbs_fallback_reason(plan, why));
     if (accelerator) {
         snprintf(why, sizeof why, "sockets cannot reach %s memory", GW_DEVICE_TEXT(*accelerator));
         add_clause(text, size, "staged", why);

@@ -5,11 +5,11 @@
 #include "base/log.h"
 #include "base/numbers.h"
 #include "base/sized.h"
-#include "engine/grant.h"
-#include "engine/local/mover.h"
-#include "engine/mark.h"
+#include "engine/export.h"
+#include "engine/local/ipc_engine.h"
 #include "engine/peer.h"
-#include "engine/verbs/pins.h"
+#include "engine/stream_event.h"
+#include "engine/verbs/mrs.h"
 #include "engine/wire.h"
 
 #include <inttypes.h>
@@ -50,7 +50,7 @@ void gw_region_release(gw_region *region)
 {
     if (--region->references)
         return;
-    free(region->pins);
+    free(region->mrs);
     free(region);
 }
 
@@ -97,7 +97,7 @@ int gw_register(gw_node *node, void *memory, uint64_t length,
     if (status == 0)
         status = gw_staging_prepare(&node->staging, placement.device);
     if (status == 0)
-        status = gw_mover_prepare(node, placement.device);
+        status = gw_ipc_prepare(node, placement.device);
     if (status)
         return status;
 
@@ -112,7 +112,7 @@ int gw_register(gw_node *node, void *memory, uint64_t length,
                         .references = 1};
     status = gw_identity_take(made, &wanted);
     if (status == 0)
-        status = gw_pins_open(made);
+        status = gw_mrs_open(made);
     if (status) {
         free(made);
         return status;
@@ -181,14 +181,14 @@ int gw_name_check(const char *name)
 static void stream_reached(void *owner, int status)
 {
     gw_region *region = owner;
-    region->mark = NULL;
+    region->stream_event = NULL;
     region->ready_status = status;
 }
 
 int gw_expose_after(gw_region *region, const char *name, unsigned access,
                     const struct gw_stream *stream)
 {
-    struct gw_mark *mark = NULL;
+    struct gw_stream_event *stream_event = NULL;
 
     if (!region)
         return gw_fail_null("region");
@@ -198,7 +198,7 @@ int gw_expose_after(gw_region *region, const char *name, unsigned access,
         return gw_fail(-EACCES, "the region is read-only, so peers cannot have GW_WRITE");
     int status = gw_name_check(name);
     if (status == 0 && stream)
-        status = gw_mark_place(stream, &region->placement.device, &mark);
+        status = gw_stream_event_record(stream, &region->placement.device, &stream_event);
     if (status)
         return status;
 
@@ -209,17 +209,17 @@ int gw_expose_after(gw_region *region, const char *name, unsigned access,
     status = reserve_name_locked(region, name);
     gw_unlock(node);
     if (status) {
-        gw_mark_free(mark);
+        gw_stream_event_free(stream_event);
         return status;
     }
-    gw_pins_expose(region, access);
+    gw_mrs_expose(region, access);
 
     gw_lock(node);
     region->access = region->withdrawn ? 0 : access;
-    region->mark = mark;
-    if (mark) {
+    region->stream_event = stream_event;
+    if (stream_event) {
         region->ready_status = -EINPROGRESS;
-        gw_mark_watch_locked(node, mark, region, stream_reached);
+        gw_stream_event_watch_locked(node, stream_event, region, stream_reached);
     }
     gw_unlock(node);
     return 0;
@@ -237,7 +237,7 @@ static void withdraw_locked(gw_region *region)
     region->withdrawn = true;
     region->access = 0;
     gw_gate_close(&region->gate);
-    gw_grants_revoke(region);
+    gw_exports_revoke(region);
 }
 
 void gw_region_invalidate(gw_region *region, const char *why)
@@ -271,14 +271,14 @@ int gw_region_check(const gw_region *region)
         return gw_fail(-ESTALE, "the region%s%s is stale, and has to be registered again: %s",
                        region->name ? " " : "", region->name ? GW_SHOWN(region->name) : "",
                        region->why_stale);
-    return !region || region->withdrawn ? gw_served_outcome(-ECANCELED) : 0;
+    return !region || region->withdrawn ? gw_target_op_status(-ECANCELED) : 0;
 }
 
 static const char *still_used_by(gw_region *region)
 {
     if (region->requests)
         return "requests of this node";
-    if (region->grants.first)
+    if (region->exports.first)
         return "a peer that has not let go of it";
     return gw_gate_is_empty(&region->gate) ? NULL : "a copy under way";
 }
@@ -296,9 +296,9 @@ int gw_deregister(gw_region *region, int timeout_ms)
     gw_lock(node);
     withdraw_locked(region);
     forget_name_locked(region);
-    if (region->mark)
-        region->mark->owner = NULL;
-    region->mark = NULL;
+    if (region->stream_event)
+        region->stream_event->owner = NULL;
+    region->stream_event = NULL;
     while ((user = still_used_by(region)) &&
            gw_condition_wait(&node->changed, &node->lock, deadline))
         continue;
@@ -308,40 +308,40 @@ int gw_deregister(gw_region *region, int timeout_ms)
     if (user)
         return gw_fail(-EBUSY, "the region is withdrawn, but still in use by %s", user);
 
-    gw_pins_close(region);
+    gw_mrs_close(region);
     gw_lock(node);
     gw_region_release(region);
     gw_unlock(node);
     return 0;
 }
 
-int gw_served_outcome(int status)
+int gw_target_op_status(int status)
 {
     return status == -ECANCELED ? gw_fail(-ESTALE, "the region has been deregistered") : status;
 }
 
-static int admit_locked(struct gw_served *served, gw_region *region, enum gw_access access)
+static int admit_locked(struct gw_target_op *op, gw_region *region, enum gw_access access)
 {
     if (!region || region->withdrawn)
         return gw_region_check(region);
     if (!(region->access & access) || region->ready_status)
         return gw_fail(-EACCES, "the region is not exposed for %s",
                        access == GW_READ ? "reading" : "writing");
-    for (uint32_t i = 0; i < served->span.ranges.count; i++)
-        if (!gw_within(served->ranges[i].offset, served->ranges[i].length, region->length))
+    for (uint32_t i = 0; i < op->iov.ranges.count; i++)
+        if (!gw_within(op->ranges[i].offset, op->ranges[i].length, region->length))
             return gw_fail(-ERANGE, "a range lies outside the region");
     region->references++;
-    served->region = region;
-    served->inbound.region = region;
-    served->span.base = region->base;
-    served->span.placement = region->placement;
-    served->span.gate = &region->gate;
+    op->region = region;
+    op->inbound.region = region;
+    op->iov.base = region->base;
+    op->iov.placement = region->placement;
+    op->iov.gate = &region->gate;
     return 0;
 }
 
-static int validate_served(struct gw_served *served)
+static int validate_target_op(struct gw_target_op *op)
 {
-    gw_region *region = served->region;
+    gw_region *region = op->region;
 
     gw_region_validate(region, GW_END_MAPPINGS);
     if (!gw_gate_is_closed(&region->gate))
@@ -354,50 +354,51 @@ static int validate_served(struct gw_served *served)
     return status;
 }
 
-int gw_served_open(gw_peer *peer, uint64_t region, enum gw_access access, struct gw_reader *ranges,
-                   uint32_t count, uint64_t bytes, struct gw_served **served)
+int gw_target_op_open(gw_peer *peer, uint64_t region, enum gw_access access,
+                      struct gw_reader *ranges, uint32_t count, uint64_t bytes,
+                      struct gw_target_op **op)
 {
     gw_node *node = peer->node;
 
-    if (count > GW_SPAN_RANGES || bytes == 0 || bytes > node->staging.buffer_size)
+    if (count > GW_IOV_RANGES || bytes == 0 || bytes > node->staging.buffer_size)
         return gw_fail(-EPROTO, "the peer asked for more at once than was agreed");
-    struct gw_served *made = malloc(sizeof *made + count * sizeof *made->ranges);
+    struct gw_target_op *made = malloc(sizeof *made + count * sizeof *made->ranges);
     if (!made)
         return gw_fail_memory();
-    *made = (struct gw_served){.span = {.ranges = {made->ranges, count}, .bytes = bytes},
-                               .inbound.peer = peer};
+    *made = (struct gw_target_op){.iov = {.ranges = {made->ranges, count}, .bytes = bytes},
+                                  .inbound.peer = peer};
 
     int status;
-    if (gw_read_ranges(ranges, &made->span.ranges) != bytes || ranges->failed) {
+    if (gw_read_ranges(ranges, &made->iov.ranges) != bytes || ranges->failed) {
         status = gw_fail(-EPROTO, "the peer's ranges do not add up");
     } else {
         gw_lock(node);
         status = admit_locked(made, gw_region_numbered(node, region), access);
         gw_unlock(node);
     }
-    if (status || (status = validate_served(made)))
+    if (status || (status = validate_target_op(made)))
         free(made);
     else
-        *served = made;
+        *op = made;
     return status;
 }
 
-int gw_served_read(gw_peer *peer, enum gw_access access, struct gw_reader *stretch,
-                   struct gw_served **served)
+int gw_target_op_read(gw_peer *peer, enum gw_access access, struct gw_reader *wire_iov,
+                      struct gw_target_op **op)
 {
-    uint64_t region = gw_read_u64(stretch);
-    uint32_t bytes = gw_read_u32(stretch);
-    uint16_t count = gw_read_u16(stretch);
-    return gw_served_open(peer, region, access, stretch, count, bytes, served);
+    uint64_t region = gw_read_u64(wire_iov);
+    uint32_t bytes = gw_read_u32(wire_iov);
+    uint16_t count = gw_read_u16(wire_iov);
+    return gw_target_op_open(peer, region, access, wire_iov, count, bytes, op);
 }
 
-void gw_served_close(struct gw_served *served)
+void gw_target_op_close(struct gw_target_op *op)
 {
-    if (!served)
+    if (!op)
         return;
-    gw_node *node = served->region->node;
+    gw_node *node = op->region->node;
     gw_lock(node);
-    gw_region_release(served->region);
+    gw_region_release(op->region);
     gw_unlock(node);
-    free(served);
+    free(op);
 }

@@ -22,36 +22,37 @@ struct gw_region {
     size_t requests; /* ours that have not ended */
     char *name;      /* set from the start of gw_expose */
     unsigned access; /* set at its end */
-    struct gw_mark *mark;
-    int ready_status; /* -EINPROGRESS until the owner's stream gets to the mark */
+    struct gw_stream_event *stream_event;
+    int ready_status; /* -EINPROGRESS until the owner's stream reaches the event */
     bool withdrawn;
     const char *why_stale; /* set if it was withdrawn because its memory has gone */
-    struct gw_pins *pins;
+    struct gw_mrs *mrs;
 
     /* Peers that reach the memory with no thread of ours involved, and so must be told to stop. */
-    struct gw_chain grants;
+    struct gw_chain exports;
     struct gw_timer revoke_timer;
     struct gw_link watch_link;
 };
 
 /* Ranges of a region that a peer has asked for, checked. Holds a reference to the region. */
-struct gw_served {
-    struct gw_span span;
+struct gw_target_op {
+    struct gw_iov iov;
     gw_region *region;
     struct gw_inbound inbound;
     struct gw_range ranges[];
 };
 
 /* Reads `count` ranges from the peer. A status other than -EPROTO is the answer to give it. */
-int gw_served_open(gw_peer *peer, uint64_t region, enum gw_access access, struct gw_reader *ranges,
-                   uint32_t count, uint64_t bytes, struct gw_served **served);
-/* The same for what gw_write_stretch wrote. */
-int gw_served_read(gw_peer *peer, enum gw_access access, struct gw_reader *stretch,
-                   struct gw_served **served);
-void gw_served_close(struct gw_served *served);
+int gw_target_op_open(gw_peer *peer, uint64_t region, enum gw_access access,
+                      struct gw_reader *ranges, uint32_t count, uint64_t bytes,
+                      struct gw_target_op **op);
+/* The same for what gw_write_iov wrote. */
+int gw_target_op_read(gw_peer *peer, enum gw_access access, struct gw_reader *wire_iov,
+                      struct gw_target_op **op);
+void gw_target_op_close(struct gw_target_op *op);
 
 /* Turns the -ECANCELED of a region's closed gate into what the peer should hear. */
-int gw_served_outcome(int status);
+int gw_target_op_status(int status);
 
 int gw_name_check(const char *name);
 

@@ -5,11 +5,11 @@
 #include "base/numbers.h"
 #include "base/sized.h"
 #include "engine/control.h"
-#include "engine/grant.h"
+#include "engine/export.h"
 #include "engine/local/mapping.h"
 #include "engine/peer.h"
 #include "engine/region.h"
-#include "engine/verbs/keys.h"
+#include "engine/verbs/rkeys.h"
 
 #include <search.h>
 #include <stdlib.h>
@@ -39,7 +39,7 @@ void gw_target_release(struct gw_target *target)
     gw_mappings_abandon(target);
     tdelete(target, &target->peer->remotes, compare_ids);
     gw_peer_release(target->peer);
-    gw_keys_free(target->keys);
+    gw_rkeys_free(target->rkeys);
     free(target);
 }
 
@@ -60,8 +60,8 @@ int gw_on_lookup(gw_peer *peer, struct gw_reader *message)
     size_t length;
     const char *bytes = gw_read_blob(message, &length);
     char name[GW_MAX_NAME + 1] = "";
-    void *keys = NULL;
-    size_t keys_size = 0;
+    void *rkeys = NULL;
+    size_t rkeys_size = 0;
     bool direct = false;
     struct gw_message answer;
     struct gw_writer *writer = gw_message_start(&answer, GW_FOUND);
@@ -74,9 +74,9 @@ int gw_on_lookup(gw_peer *peer, struct gw_reader *message)
     gw_region *region = gw_region_validate_locked(gw_region_named(peer->node, name));
     int status = check_offer_locked(region, name);
     if (status == 0 && peer->verbs)
-        status = gw_keys_write(region, &keys, &keys_size, &direct);
+        status = gw_rkeys_write(region, &rkeys, &rkeys_size, &direct);
     if (direct)
-        status = gw_grant_add(region, peer);
+        status = gw_export_add(region, peer);
     gw_write_u64(writer, number);
     gw_write_outcome(writer, status);
     if (status == 0) {
@@ -87,9 +87,9 @@ int gw_on_lookup(gw_peer *peer, struct gw_reader *message)
         gw_write_u16(writer, (uint16_t)region->placement.device.index);
     }
     /* Queued under the lock, so that a revocation comes after it. */
-    gw_send_with(peer, &answer, keys, status ? 0 : keys_size);
+    gw_send_with(peer, &answer, rkeys, status ? 0 : rkeys_size);
     gw_unlock(peer->node);
-    free(keys);
+    free(rkeys);
     return 0;
 }
 
@@ -104,7 +104,7 @@ static int adopt_target_locked(gw_peer *peer, struct gw_reader *message, struct 
     found.device.index = gw_read_u16(message);
     if (message->failed || found.device.kind == GW_MEMORY_AUTO)
         return gw_fail_protocol("a region's description makes no sense");
-    int status = peer->verbs ? gw_keys_read(message, found.length, &found.keys) : 0;
+    int status = peer->verbs ? gw_rkeys_read(message, found.length, &found.rkeys) : 0;
     if (status)
         return status;
 
@@ -115,7 +115,7 @@ static int adopt_target_locked(gw_peer *peer, struct gw_reader *message, struct 
     if (slot && *slot == made) {
         peer->references++;
     } else {
-        gw_keys_free(found.keys);
+        gw_rkeys_free(found.rkeys);
         free(made);
         if (!slot)
             return gw_fail_memory();
@@ -149,7 +149,7 @@ int gw_on_revoke(gw_peer *peer, struct gw_reader *message)
     struct gw_target key = {.id = gw_read_u64(message)};
 
     if (peer->transport == GW_TRANSPORT_TCP)
-        return gw_fail_protocol("a revocation of what was never granted");
+        return gw_fail_protocol("a revocation of what was never exported");
     gw_lock(peer->node);
     struct gw_target **slot = tfind(&key, &peer->remotes, compare_ids);
     if (slot)

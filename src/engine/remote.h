@@ -13,7 +13,7 @@ struct gw_target {
     uint64_t length;
     unsigned access;
     struct gw_device device;
-    struct gw_keys *keys; /* NULL unless the connection has verbs */
+    struct gw_rkeys *rkeys; /* NULL unless the connection has verbs */
     size_t references;
     bool stale; /* the owner has revoked it; set on the control thread */
     struct gw_chain mappings;

@@ -4,27 +4,27 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/sized.h"
+#include "engine/barrier.h"
 #include "engine/carrier.h"
 #include "engine/counters.h"
-#include "engine/debt.h"
-#include "engine/mark.h"
 #include "engine/notify.h"
 #include "engine/peer.h"
 #include "engine/reason.h"
 #include "engine/region.h"
 #include "engine/route.h"
+#include "engine/stream_event.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 /* How long a failed request's copies may keep a stream held. They could be stuck behind it. */
-#define HOLD_GRACE GW_SECOND
+#define STREAM_WAIT_GRACE GW_SECOND
 
-static void release_hold(gw_request *request)
+static void release_stream_wait(gw_request *request)
 {
-    if (request->hold)
-        request->hold_ops->hold_release(request->hold);
-    request->hold = NULL;
+    if (request->stream_wait)
+        request->wait_ops->wait_release(request->stream_wait);
+    request->stream_wait = NULL;
 }
 
 static const char *what_it_waited_for(const gw_request *request)
@@ -36,7 +36,7 @@ static const char *what_it_waited_for(const gw_request *request)
     if (request->phase == GW_REQUEST_NOTIFYING)
         return request->notification_number ? "the peer to take its notification"
                                             : "the peer's program to read earlier notifications";
-    if (request->mark)
+    if (request->stream_event)
         return "its stream";
     if (request->queue_link.chain == &request->peer->unrouted)
         return "the peer to share its memory";
@@ -58,7 +58,7 @@ static bool is_queued(const gw_request *request)
     if (request->phase == GW_REQUEST_NOTIFYING || request->queue_link.chain == &peer->unrouted)
         return false;
     /* An earlier request may be holding the stream that this one follows. */
-    if (request->mark)
+    if (request->stream_event)
         return peer->requests.first != &request->peer_link;
     /* A lane reports progress to each request that has a slice in it. */
     return request->phase != GW_REQUEST_MOVING || request->bytes_left ||
@@ -125,8 +125,8 @@ gw_request *gw_request_create(gw_peer *peer, const void *notification, size_t le
 
 void gw_request_destroy(gw_request *request)
 {
-    release_hold(request);
-    gw_mark_free(request->mark);
+    release_stream_wait(request);
+    gw_stream_event_free(request->stream_event);
     if (request->plan && request->plan->page_size)
         free(request->segments.at);
     pthread_cond_destroy(&request->ended);
@@ -159,12 +159,13 @@ static void stream_reached(void *owner, int status)
 {
     gw_request *request = owner;
 
-    request->mark = gw_mark_take_next(request->mark, status);
+    request->stream_event = gw_stream_event_take_next(request->stream_event, status);
     request->progress_at = gw_now();
     if (status)
         gw_request_abort(request, status);
-    else if (request->mark)
-        gw_mark_watch_locked(request->peer->node, request->mark, request, stream_reached);
+    else if (request->stream_event)
+        gw_stream_event_watch_locked(request->peer->node, request->stream_event, request,
+                                     stream_reached);
     else
         gw_request_advance(request);
 }
@@ -197,8 +198,8 @@ void gw_request_start(gw_request *request, int timeout_ms, bool handle_wanted)
         request->dooms_fences_until = peer->posts;
     gw_chain_append(&peer->requests, &request->peer_link);
     gw_timer_set(&node->timers, &request->timer, due);
-    if (request->mark)
-        gw_mark_watch_locked(node, request->mark, request, stream_reached);
+    if (request->stream_event)
+        gw_stream_event_watch_locked(node, request->stream_event, request, stream_reached);
     gw_request_advance(request);
 }
 
@@ -208,7 +209,7 @@ static bool may_move(gw_request *request)
 {
     gw_peer *peer = request->peer;
 
-    if (request->mark || request->queue_link.chain ||
+    if (request->stream_event || request->queue_link.chain ||
         (request->fenced && peer->requests.first != &request->peer_link))
         return false;
     if (request->fenced && request->number < request->dooms_fences_until) {
@@ -220,8 +221,8 @@ static bool may_move(gw_request *request)
         gw_chain_append(&peer->unrouted, &request->queue_link);
         return false;
     }
-    if (request->put && request->bytes && peer->debts_to_node) {
-        gw_chain_append(&peer->barred, &request->queue_link);
+    if (request->put && request->bytes && peer->barriers_to_node) {
+        gw_chain_append(&peer->behind_barrier, &request->queue_link);
         return false;
     }
     return true;
@@ -242,10 +243,10 @@ static void end_if_stopped(gw_request *request)
         peer->open_parts += !request->expiring;
         request->expiring = true;
     }
-    if (now >= request->failed_at + HOLD_GRACE)
-        release_hold(request);
-    if (request->hold)
-        due = GW_MIN(due, request->failed_at + HOLD_GRACE);
+    if (now >= request->failed_at + STREAM_WAIT_GRACE)
+        release_stream_wait(request);
+    if (request->stream_wait)
+        due = GW_MIN(due, request->failed_at + STREAM_WAIT_GRACE);
     gw_timer_set(&peer->node->timers, &request->timer, due);
 }
 
@@ -300,9 +301,9 @@ static void fail(gw_request *request, int status, bool seen)
     request->failure_unseen = !seen;
     peer->unseen_failures += !seen;
     gw_unlink(&request->queue_link);
-    if (request->mark)
-        request->mark->owner = NULL;
-    request->mark = NULL;
+    if (request->stream_event)
+        request->stream_event->owner = NULL;
+    request->stream_event = NULL;
     gw_gate_close(&request->gate);
     gw_request_advance(request);
 }
@@ -348,15 +349,16 @@ void gw_request_end(gw_request *request)
     request->phase = GW_REQUEST_ENDED;
     if (request->plan)
         count(request);
-    request->in_debt = request->put && request->slices && gw_route_outlives_gate(&request->route);
-    if (request->in_debt)
-        gw_debt_incur(peer);
+    request->raised_barrier =
+        request->put && request->slices && gw_route_outlives_gate(&request->route);
+    if (request->raised_barrier)
+        gw_barrier_raise(peer);
     if (next)
         next->dooms_fences_until = GW_MAX(next->dooms_fences_until, request->dooms_fences_until);
     gw_unlink(&request->peer_link);
     gw_unlink(&request->queue_link);
     gw_timer_clear(&node->timers, &request->timer);
-    release_hold(request);
+    release_stream_wait(request);
     for (size_t i = 0; request->plan && i < request->plan->pair_count; i++)
         request->plan->pairs[i].local->requests--;
 

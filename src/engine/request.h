@@ -8,7 +8,7 @@
 #include "engine/route.h"
 
 enum gw_request_phase {
-    GW_REQUEST_WAITING, /* for a stream, a fence, a debt or a mapping */
+    GW_REQUEST_WAITING, /* for a stream, a fence, a write barrier or a mapping */
     GW_REQUEST_MOVING,
     GW_REQUEST_VERIFYING,
     GW_REQUEST_NOTIFYING,
@@ -62,18 +62,18 @@ struct gw_request {
     int64_t started_at; /* 0 until its first slice is out */
     int64_t ended_at;
 
-    bool lost_slices; /* the connection closed with some unanswered */
-    bool expiring;    /* failed, and keeps its peer from closing until `expires_at` */
-    bool in_debt;     /* ended, and its slices are still unanswered */
+    bool lost_slices;    /* the connection closed with some unanswered */
+    bool expiring;       /* failed, and keeps its peer from closing until `expires_at` */
+    bool raised_barrier; /* ended, and its slices are still unanswered */
     int64_t failed_at;
 
     uint64_t number;
     uint64_t dooms_fences_until; /* of the requests before it, one failed when `posts` was this */
     bool failure_unseen;
 
-    struct gw_mark *mark;
-    struct gw_hold *hold;
-    const struct gw_memory_ops *hold_ops;
+    struct gw_stream_event *stream_event;
+    struct gw_stream_wait *stream_wait;
+    const struct gw_memory_ops *wait_ops;
 
     bool notifies;
     uint64_t notification_number;

@@ -2,15 +2,15 @@
 #include "engine/route.h"
 
 #include "base/numbers.h"
+#include "engine/fallback.h"
 #include "engine/lanes/lane.h"
-#include "engine/local/mover.h"
-#include "engine/obstacle.h"
+#include "engine/local/ipc_engine.h"
 #include "engine/peer.h"
 #include "engine/region.h"
 #include "engine/remote.h"
 #include "engine/request.h"
 #include "engine/verbs/choice.h"
-#include "engine/verbs/keys.h"
+#include "engine/verbs/rkeys.h"
 
 /* A work request costs a NIC about as long as a core takes to copy this much. */
 #define PACK_BELOW 1024
@@ -27,15 +27,15 @@ const char *gw_transport_name(enum gw_transport transport)
     return (unsigned)transport < GW_COUNT(names) ? names[transport] : NULL;
 }
 
-static enum gw_way worst_way(const struct gw_plan *plan)
+static enum gw_path_class worst_path_class(const struct gw_plan *plan)
 {
-    enum gw_way worst = GW_WAY_DIRECT;
+    enum gw_path_class worst = GW_CLASS_DIRECT;
 
     for (size_t i = 0; i < plan->pair_count; i++) {
-        struct gw_reach ours = gw_pins_reach(plan->pairs[i].local);
-        enum gw_way way =
-            gw_best_way(plan->peer->verbs, &ours, &plan->pairs[i].remote->keys->reach);
-        worst = GW_MAX(worst, way);
+        struct gw_reach ours = gw_mrs_reach(plan->pairs[i].local);
+        enum gw_path_class path_class =
+            gw_best_path_class(plan->peer->verbs, &ours, &plan->pairs[i].remote->rkeys->reach);
+        worst = GW_MAX(worst, path_class);
     }
     return worst;
 }
@@ -54,8 +54,8 @@ void gw_route_prepare(struct gw_plan *plan)
     if (plan->peer->transport == GW_TRANSPORT_VERBS && may_pack)
         gw_verbs_prepare_staging(plan->peer->node->verbs);
     if (plan->peer->transport == GW_TRANSPORT_LOCAL &&
-        !gw_pair_obstacle(plan->pairs, plan->pairs[0].local->placement.device))
-        gw_mover_prepare_list(plan);
+        !gw_pair_fallback_reason(plan->pairs, plan->pairs[0].local->placement.device))
+        gw_ipc_prepare_list(plan);
 }
 
 static int choose_local(const gw_request *request, bool being_posted, struct gw_route *route)
@@ -64,17 +64,17 @@ static int choose_local(const gw_request *request, bool being_posted, struct gw_
     struct gw_device device = plan->pairs[0].local->placement.device;
     const char *why;
 
-    int status = gw_mapping_obstacle(plan, &why);
+    int status = gw_mapping_fallback_reason(plan, &why);
     route->path = status == -ENOTSUP ? GW_PATH_STAGED : GW_PATH_DIRECT;
     if (status)
         return status == -ENOTSUP ? 0 : status;
     route->attached = device.kind == GW_MEMORY_HOST;
     if (!route->attached) {
-        route->carrier = GW_BY_MOVER;
-        route->mover = gw_mover_of(plan->peer->node, device);
+        route->carrier = GW_BY_IPC;
+        route->engine = gw_ipc_engine_of(plan->peer->node, device);
     }
-    route->by_poster = route->attached && being_posted && !request->mark && !request->fenced &&
-                       !plan->peer->debts_to_node && plan->pair_count == 1 &&
+    route->by_poster = route->attached && being_posted && !request->stream_event &&
+                       !request->fenced && !plan->peer->barriers_to_node && plan->pair_count == 1 &&
                        request->segments.count <= GW_POSTER_PIECES &&
                        request->bytes <= GW_MIN(POSTER_BYTES, plan->peer->slice_bytes);
     return 0;
@@ -83,7 +83,8 @@ static int choose_local(const gw_request *request, bool being_posted, struct gw_
 static struct gw_route by_tcp(const struct gw_plan *plan, bool rails_down)
 {
     return (struct gw_route){.transport = GW_TRANSPORT_TCP,
-                             .path = gw_socket_obstacle(plan) ? GW_PATH_STAGED : GW_PATH_DIRECT,
+                             .path =
+                                 gw_first_device_to_stage(plan) ? GW_PATH_STAGED : GW_PATH_DIRECT,
                              .carrier = GW_BY_LANES,
                              .settled = true,
                              .rails_down = rails_down};
@@ -93,20 +94,21 @@ static int choose_remote(const gw_request *request, struct gw_route *route)
 {
     const struct gw_plan *plan = request->plan;
     const gw_peer *peer = plan->peer;
-    enum gw_way way = peer->transport == GW_TRANSPORT_VERBS ? worst_way(plan) : GW_WAY_NONE;
+    enum gw_path_class path_class =
+        peer->transport == GW_TRANSPORT_VERBS ? worst_path_class(plan) : GW_CLASS_NONE;
     char why[GW_SENTENCE_SIZE];
 
-    if (way >= GW_WAY_NONE && peer->lane_count) {
-        *route = by_tcp(plan, way == GW_WAY_RAILS_DOWN);
+    if (path_class >= GW_CLASS_NONE && peer->lane_count) {
+        *route = by_tcp(plan, path_class == GW_CLASS_RAILS_DOWN);
         return 0;
     }
-    if (way == GW_WAY_NONE)
+    if (path_class == GW_CLASS_NONE)
         return gw_fail(-ENOTSUP, "verbs, the only transport allowed, cannot reach the memory: %s",
-                       gw_verbs_obstacle(plan, why));
+                       gw_verbs_fallback_reason(plan, why));
     route->carrier = GW_BY_VERBS;
-    route->packed = way == GW_WAY_DIRECT && peer->node->verbs->can_stage &&
+    route->packed = path_class == GW_CLASS_DIRECT && peer->node->verbs->can_stage &&
                     is_worth_packing(&request->segments);
-    route->path = way == GW_WAY_STAGED || route->packed ? GW_PATH_STAGED : GW_PATH_DIRECT;
+    route->path = path_class == GW_CLASS_STAGED || route->packed ? GW_PATH_STAGED : GW_PATH_DIRECT;
     return 0;
 }
 

@@ -18,13 +18,13 @@ struct gw_route {
     bool packed;     /* verbs: registered pages, but too small to post one by one */
     bool attached;   /* lanes: their workers use cross-memory attach, and not the sockets */
     bool by_poster;  /* attached, small and free to start, so no worker is needed */
-    struct gw_mover *mover;
+    struct gw_ipc_engine *engine;
 };
 
 /* A direct copy on this host is over when it leaves the gate; bytes sent to a peer are not. */
 static inline bool gw_route_outlives_gate(const struct gw_route *route)
 {
-    return route->carrier != GW_BY_MOVER && !route->attached;
+    return route->carrier != GW_BY_IPC && !route->attached;
 }
 
 /* Does for a list or layout what would block a post. */

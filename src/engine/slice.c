@@ -2,7 +2,7 @@
 #include "engine/slice.h"
 
 #include "base/numbers.h"
-#include "engine/debt.h"
+#include "engine/barrier.h"
 #include "engine/local/mapping.h"
 #include "engine/peer.h"
 #include "engine/region.h"
@@ -30,7 +30,7 @@ static uint64_t slice_size(const gw_request *request)
 uint64_t gw_slices_expected(const gw_request *request)
 {
     uint64_t by_bytes = (request->bytes - 1) / slice_size(request) + 1;
-    return GW_MAX(by_bytes, request->segments.count / GW_SPAN_RANGES);
+    return GW_MAX(by_bytes, request->segments.count / GW_IOV_RANGES);
 }
 
 void gw_slice_out(gw_request *request, uint64_t bytes)
@@ -129,8 +129,8 @@ void gw_slice_back(gw_request *request, uint64_t bytes, int status)
     request->slices--;
     if (request->phase != GW_REQUEST_ENDED)
         gw_request_advance(request);
-    else if (request->in_debt && request->slices == 0)
-        gw_debt_repay(request->peer);
+    else if (request->raised_barrier && request->slices == 0)
+        gw_barrier_clear(request->peer);
     gw_request_release(request);
 }
 
@@ -161,7 +161,7 @@ void gw_slice_lose(struct gw_slice *slice)
     gw_lock(node);
     slice->request->lost_slices = true;
     if (slice->put)
-        gw_debt_lose(peer);
+        gw_barrier_raise_for_lost_slice(peer);
     gw_slice_back(slice->request, 0, 0);
     gw_unlock(node);
     free(slice);

@@ -12,7 +12,7 @@ struct gw_slice {
     bool put;
     bool packed; /* as the request's route */
     const gw_region *region;
-    struct gw_span local;
+    struct gw_iov local;
     struct gw_target *target;
     struct gw_mapping *mapping; /* set if the remote bytes are reached by cross-memory attach */
     struct gw_ranges remote;

@@ -9,14 +9,13 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-int gw_staging_open(struct gw_staging *staging, uint64_t buffer_size, const int *counts,
-                    int stagers)
+int gw_staging_open(struct gw_staging *staging, uint64_t buffer_size, const int *counts, int pools)
 {
     uint64_t size = 0;
-    for (int i = 0; i < stagers; i++)
+    for (int i = 0; i < pools; i++)
         size += buffer_size * (uint64_t)counts[i];
 
-    struct gw_stager *made = calloc((size_t)stagers, sizeof *made);
+    struct gw_bounce_pool *made = calloc((size_t)pools, sizeof *made);
     char *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (!made || memory == MAP_FAILED) {
         free(made);
@@ -30,27 +29,27 @@ int gw_staging_open(struct gw_staging *staging, uint64_t buffer_size, const int 
     *staging = (struct gw_staging){.memory = memory,
                                    .size = size,
                                    .buffer_size = buffer_size,
-                                   .stagers = made,
-                                   .stager_count = stagers};
+                                   .pools = made,
+                                   .pool_count = pools};
     pthread_mutex_init(&staging->setup, NULL);
 
-    for (int i = 0; i < stagers; i++) {
-        struct gw_stager *stager = &made[i];
-        stager->count = counts[i];
-        for (int j = 0; j < stager->count; j++, memory += buffer_size) {
-            stager->buffers[j] = (struct gw_buffer){.bytes = memory, .stager = stager};
-            gw_chain_append(&stager->spare, &stager->buffers[j].link);
+    for (int i = 0; i < pools; i++) {
+        struct gw_bounce_pool *pool = &made[i];
+        pool->count = counts[i];
+        for (int j = 0; j < pool->count; j++, memory += buffer_size) {
+            pool->buffers[j] = (struct gw_buffer){.bytes = memory, .pool = pool};
+            gw_chain_append(&pool->spare, &pool->buffers[j].link);
         }
     }
     return 0;
 }
 
-static int open_queue(const struct gw_staging *staging, struct gw_stager *stager,
+static int open_queue(const struct gw_staging *staging, struct gw_bounce_pool *pool,
                       struct gw_device device)
 {
-    struct gw_queue **queue = &stager->queues[device.kind][device.index];
-    struct gw_queue_shape shape = {.slots = stager->count,
-                                   .pieces = GW_SPAN_RANGES + staging->buffer_size / GW_BATCH_GRAIN,
+    struct gw_queue **queue = &pool->queues[device.kind][device.index];
+    struct gw_queue_shape shape = {.slots = pool->count,
+                                   .pieces = GW_IOV_RANGES + staging->buffer_size / GW_BATCH_GRAIN,
                                    .bases = 1,
                                    .staging = staging->buffer_size,
                                    .kernel = staging->kernel};
@@ -69,8 +68,8 @@ int gw_staging_prepare(struct gw_staging *staging, struct gw_device device)
         if (status == 0)
             staging->pinned_by[device.kind] = device;
     }
-    for (int i = 0; i < staging->stager_count && status == 0; i++)
-        status = open_queue(staging, &staging->stagers[i], device);
+    for (int i = 0; i < staging->pool_count && status == 0; i++)
+        status = open_queue(staging, &staging->pools[i], device);
     pthread_mutex_unlock(&staging->setup);
     return status ? gw_fail(status, "cannot set up staging buffers: %s", gw_error()) : 0;
 }
@@ -78,7 +77,7 @@ int gw_staging_prepare(struct gw_staging *staging, struct gw_device device)
 const char *gw_staging_no_kernel(const struct gw_staging *staging, struct gw_device device)
 {
     return gw_memory_ops(device.kind)
-        ->queue_no_kernel(staging->stagers[0].queues[device.kind][device.index]);
+        ->queue_no_kernel(staging->pools[0].queues[device.kind][device.index]);
 }
 
 void gw_staging_close(struct gw_staging *staging)
@@ -86,81 +85,81 @@ void gw_staging_close(struct gw_staging *staging)
     if (!staging->memory)
         return;
     for (int kind = 0; kind < GW_MEMORY_KINDS; kind++) {
-        for (int i = 0; i < staging->stager_count; i++)
+        for (int i = 0; i < staging->pool_count; i++)
             for (int index = 0; index < GW_MAX_DEVICES; index++)
-                if (staging->stagers[i].queues[kind][index])
-                    gw_memory_ops(kind)->queue_close(staging->stagers[i].queues[kind][index]);
+                if (staging->pools[i].queues[kind][index])
+                    gw_memory_ops(kind)->queue_close(staging->pools[i].queues[kind][index]);
         if (staging->pinned_by[kind].kind != GW_MEMORY_AUTO)
             gw_memory_ops(kind)->unpin(staging->pinned_by[kind].index, staging->memory);
     }
     munmap(staging->memory, staging->size);
-    free(staging->stagers);
+    free(staging->pools);
     pthread_mutex_destroy(&staging->setup);
 }
 
-void gw_stager_shrink(struct gw_stager *stager, int count)
+void gw_bounce_pool_shrink(struct gw_bounce_pool *pool, int count)
 {
-    while (stager->count > count)
-        gw_unlink(&stager->buffers[--stager->count].link);
+    while (pool->count > count)
+        gw_unlink(&pool->buffers[--pool->count].link);
 }
 
-struct gw_buffer *gw_stager_take(struct gw_stager *stager)
+struct gw_buffer *gw_bounce_pool_take(struct gw_bounce_pool *pool)
 {
-    return stager->claims.first ? NULL : GW_POP(&stager->spare, struct gw_buffer, link);
+    return pool->waiters.first ? NULL : GW_POP(&pool->spare, struct gw_buffer, link);
 }
 
-void gw_stager_claim(struct gw_stager *stager, struct gw_claim *claim)
+void gw_bounce_pool_wait(struct gw_bounce_pool *pool, struct gw_buffer_waiter *waiter)
 {
-    if (!claim->link.chain)
-        gw_chain_append(&stager->claims, &claim->link);
+    if (!waiter->link.chain)
+        gw_chain_append(&pool->waiters, &waiter->link);
 }
 
 void gw_buffer_return(struct gw_buffer *buffer)
 {
-    struct gw_chain *spare = &buffer->stager->spare;
+    struct gw_chain *spare = &buffer->pool->spare;
 
-    buffer->yield = NULL;
+    buffer->reclaim = NULL;
     /* The one used last is the likeliest to be in the cache. */
     gw_chain_insert(spare, spare->first, &buffer->link);
 }
 
 static struct gw_queue *queue_of(const struct gw_buffer *buffer)
 {
-    return buffer->stager->queues[buffer->device.kind][buffer->device.index];
+    return buffer->pool->queues[buffer->device.kind][buffer->device.index];
 }
 
 static int slot_of(const struct gw_buffer *buffer)
 {
-    return (int)(buffer - buffer->stager->buffers);
+    return (int)(buffer - buffer->pool->buffers);
 }
 
 enum action { GATHER, SCATTER, SUM };
 
 /* Gives -EINPROGRESS for a copy that a device has yet to finish. */
-static int issue(struct gw_buffer *buffer, const struct gw_span *span, uint64_t from, uint64_t to,
+static int issue(struct gw_buffer *buffer, const struct gw_iov *iov, uint64_t from, uint64_t to,
                  enum action action)
 {
     bool gather = action != SCATTER;
-    struct iovec parts[GW_SPAN_RANGES];
-    struct gw_segment segments[GW_SPAN_RANGES];
-    struct gw_bases bases = {span->base, buffer->bytes};
+    struct iovec parts[GW_IOV_RANGES];
+    struct gw_segment segments[GW_IOV_RANGES];
+    struct gw_bases bases = {iov->base, buffer->bytes};
     struct gw_batch batch = {.segments = segments,
-                             .count = (size_t)gw_span_parts(span, from, to, parts),
+                             .count = (size_t)gw_iov_parts(iov, from, to, parts),
                              .bytes = to - from,
                              .bases = &bases,
                              .bases_count = 1,
                              .put = gather,
                              .remote_is_staging = true,
                              .sums = action == SUM,
-                             .copies_only = span->placement.copies_only != NULL};
+                             .copies_only = iov->placement.copies_only != NULL};
 
-    if (gw_span_on_host(span))
+    if (gw_iov_on_host(iov))
         return gather ? gw_copy_from_user(buffer->bytes + from, parts, (int)batch.count, to - from)
                       : gw_copy_to_user(parts, (int)batch.count, buffer->bytes + from, to - from);
     for (size_t i = 0; i < batch.count; from += parts[i++].iov_len) {
         char *part = parts[i].iov_base;
         uint64_t place = batch.sums ? i * GW_HASH_SUMS * sizeof(uint64_t) : from;
-        segments[i] = (struct gw_segment){(uint64_t)(part - span->base), place, parts[i].iov_len};
+        segments[i] = (struct gw_segment){(uint64_t)(part - iov->base), place, parts[i].iov_len};
     }
     int status =
         gw_memory_ops(buffer->device.kind)->queue_copy(queue_of(buffer), slot_of(buffer), &batch);
@@ -174,53 +173,53 @@ static void conclude(struct gw_buffer *buffer, int status)
         gw_gate_leave(buffer->gate);
 }
 
-static void start_copy(struct gw_buffer *buffer, const struct gw_span *span, uint64_t from,
+static void start_copy(struct gw_buffer *buffer, const struct gw_iov *iov, uint64_t from,
                        uint64_t to, enum action action)
 {
-    buffer->device = span->placement.device;
+    buffer->device = iov->placement.device;
     buffer->issued_at = gw_now();
-    buffer->gate = gw_gate_enter(span->gate) ? span->gate : NULL;
-    conclude(buffer, buffer->gate ? issue(buffer, span, from, to, action)
+    buffer->gate = gw_gate_enter(iov->gate) ? iov->gate : NULL;
+    conclude(buffer, buffer->gate ? issue(buffer, iov, from, to, action)
                                   : gw_fail(-ECANCELED, "the memory was withdrawn"));
-    gw_chain_append(&buffer->stager->copying, &buffer->link);
+    gw_chain_append(&buffer->pool->copying, &buffer->link);
 }
 
-void gw_buffer_gather(struct gw_buffer *buffer, const struct gw_span *span, uint64_t from,
+void gw_buffer_gather(struct gw_buffer *buffer, const struct gw_iov *iov, uint64_t from,
                       uint64_t to)
 {
-    start_copy(buffer, span, from, to, GATHER);
+    start_copy(buffer, iov, from, to, GATHER);
 }
 
-void gw_buffer_scatter(struct gw_buffer *buffer, const struct gw_span *span, uint64_t from,
+void gw_buffer_scatter(struct gw_buffer *buffer, const struct gw_iov *iov, uint64_t from,
                        uint64_t to)
 {
-    start_copy(buffer, span, from, to, SCATTER);
+    start_copy(buffer, iov, from, to, SCATTER);
 }
 
-bool gw_buffer_can_sum(const struct gw_buffer *buffer, const struct gw_span *span)
+bool gw_buffer_can_sum(const struct gw_buffer *buffer, const struct gw_iov *iov)
 {
-    struct gw_device device = span->placement.device;
+    struct gw_device device = iov->placement.device;
 
-    for (uint32_t i = 0; i < span->ranges.count; i++)
-        if (span->ranges.at[i].length < GW_HASH_SUMMED_FROM ||
-            span->ranges.at[i].length > GW_BATCH_GRAIN)
+    for (uint32_t i = 0; i < iov->ranges.count; i++)
+        if (iov->ranges.at[i].length < GW_HASH_SUMMED_FROM ||
+            iov->ranges.at[i].length > GW_BATCH_GRAIN)
             return false;
-    return !gw_span_on_host(span) && !span->placement.copies_only &&
+    return !gw_iov_on_host(iov) && !iov->placement.copies_only &&
            !gw_memory_ops(device.kind)
-                ->queue_no_kernel(buffer->stager->queues[device.kind][device.index]);
+                ->queue_no_kernel(buffer->pool->queues[device.kind][device.index]);
 }
 
-void gw_buffer_sum(struct gw_buffer *buffer, const struct gw_span *span)
+void gw_buffer_sum(struct gw_buffer *buffer, const struct gw_iov *iov)
 {
-    start_copy(buffer, span, 0, span->bytes, SUM);
+    start_copy(buffer, iov, 0, iov->bytes, SUM);
 }
 
 /* Ends finished copies in the order of their issue. Gives how long until it is worth a new look. */
-static int64_t reap(struct gw_stager *stager)
+static int64_t reap(struct gw_bounce_pool *pool)
 {
     struct gw_buffer *buffer;
 
-    while ((buffer = GW_FIRST(&stager->copying, struct gw_buffer, link))) {
+    while ((buffer = GW_FIRST(&pool->copying, struct gw_buffer, link))) {
         if (buffer->outcome.status == -EINPROGRESS)
             conclude(
                 buffer,
@@ -233,31 +232,31 @@ static int64_t reap(struct gw_stager *stager)
     return GW_NEVER;
 }
 
-static bool ask_for_a_buffer(struct gw_stager *stager)
+static bool ask_for_a_buffer(struct gw_bounce_pool *pool)
 {
-    for (int i = 0; i < stager->count; i++) {
-        struct gw_buffer *buffer = &stager->buffers[i];
-        if (!buffer->link.chain && buffer->yield && buffer->yield(buffer))
-            return stager->spare.first != NULL;
+    for (int i = 0; i < pool->count; i++) {
+        struct gw_buffer *buffer = &pool->buffers[i];
+        if (!buffer->link.chain && buffer->reclaim && buffer->reclaim(buffer))
+            return pool->spare.first != NULL;
     }
     return false;
 }
 
-int64_t gw_stager_poll(struct gw_stager *stager)
+int64_t gw_bounce_pool_poll(struct gw_bounce_pool *pool)
 {
-    int64_t sleep = reap(stager);
-    size_t copying = stager->copying.count;
+    int64_t sleep = reap(pool);
+    size_t copying = pool->copying.count;
 
-    while (stager->claims.first && (stager->spare.first || ask_for_a_buffer(stager))) {
-        struct gw_claim *claim = GW_POP(&stager->claims, struct gw_claim, link);
-        claim->granted(claim, GW_POP(&stager->spare, struct gw_buffer, link));
+    while (pool->waiters.first && (pool->spare.first || ask_for_a_buffer(pool))) {
+        struct gw_buffer_waiter *waiter = GW_POP(&pool->waiters, struct gw_buffer_waiter, link);
+        waiter->ready(waiter, GW_POP(&pool->spare, struct gw_buffer, link));
     }
-    return stager->copying.count > copying ? 0 : sleep;
+    return pool->copying.count > copying ? 0 : sleep;
 }
 
-void gw_stager_drain(struct gw_stager *stager)
+void gw_bounce_pool_drain(struct gw_bounce_pool *pool)
 {
-    for (int64_t sleep; (sleep = reap(stager)) != GW_NEVER;) {
+    for (int64_t sleep; (sleep = reap(pool)) != GW_NEVER;) {
         struct timespec pause = gw_timespec(sleep);
         nanosleep(&pause, NULL);
     }

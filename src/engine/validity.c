@@ -102,7 +102,7 @@ static bool in_same_allocation(const gw_region *a, const gw_region *b)
            a->identity.whole == b->identity.whole;
 }
 
-int gw_granted_regions_validate(gw_node *node, enum gw_mappings which)
+int gw_exported_regions_validate(gw_node *node, enum gw_mappings which)
 {
     size_t count = 0;
 
@@ -165,7 +165,7 @@ int64_t gw_validity_poll(gw_node *node)
         return node->next_watch - start;
 
     int64_t used = gw_thread_cpu_time();
-    gw_granted_regions_validate(node, GW_EVERY_MAPPING);
+    gw_exported_regions_validate(node, GW_EVERY_MAPPING);
     used = gw_thread_cpu_time() - used;
     int64_t pause = GW_MAX(WATCH_PERIOD, WATCH_SHARE * used);
     gw_lock(node);

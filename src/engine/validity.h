@@ -26,12 +26,12 @@ enum gw_mappings { GW_END_MAPPINGS, GW_EVERY_MAPPING };
 void gw_region_validate(gw_region *region, enum gw_mappings which);
 
 /* The same for each region that a peer reaches directly, and so without this node seeing it. */
-int gw_granted_regions_validate(gw_node *node, enum gw_mappings which);
+int gw_exported_regions_validate(gw_node *node, enum gw_mappings which);
 
 /* On the control thread: does that from time to time. Gives how long the thread may sleep. */
 int64_t gw_validity_poll(gw_node *node);
 
-/* With the lock held, when a region gets its first grant. */
+/* With the lock held, when a region gets its first export. */
 void gw_validity_watch(gw_region *region);
 
 #endif

@@ -3,12 +3,12 @@
  */
 #include "base/clock.h"
 #include "base/numbers.h"
-#include "engine/local/mover.h"
+#include "engine/local/ipc_engine.h"
 #include "engine/peer.h"
 #include "engine/request.h"
 
 /* A thread that waits for a device copy is the one that would have to watch for its end anyway. */
-#define MOVER_SPIN_TIME GW_MS
+#define IPC_SPIN_TIME GW_MS
 
 static size_t first_ended(gw_request *const *requests, size_t count)
 {
@@ -23,18 +23,18 @@ static void spin(gw_request *const *requests, size_t count, gw_request *one, int
     gw_node *node = one->peer->node;
 
     gw_lock(node);
-    struct gw_mover *mover = one->phase == GW_REQUEST_MOVING ? one->route.mover : NULL;
+    struct gw_ipc_engine *engine = one->phase == GW_REQUEST_MOVING ? one->route.engine : NULL;
     gw_unlock(node);
 
-    int64_t until = gw_now() + (mover ? MOVER_SPIN_TIME : node->spin);
-    if (mover)
-        gw_mover_join(mover);
+    int64_t until = gw_now() + (engine ? IPC_SPIN_TIME : node->spin);
+    if (engine)
+        gw_ipc_join(engine);
     do {
-        if (mover)
-            gw_mover_help(mover);
+        if (engine)
+            gw_ipc_progress(engine);
     } while (first_ended(requests, count) == count && gw_now() < GW_MIN(until, deadline));
-    if (mover)
-        gw_mover_quit(mover);
+    if (engine)
+        gw_ipc_leave(engine);
 }
 
 int gw_wait(gw_request *request, int timeout_ms)

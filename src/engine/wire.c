@@ -56,8 +56,8 @@ void gw_write_ranges(struct gw_writer *writer, const struct gw_ranges *ranges)
     }
 }
 
-void gw_write_stretch(struct gw_writer *writer, uint64_t region, uint64_t bytes,
-                      const struct gw_ranges *ranges)
+void gw_write_iov(struct gw_writer *writer, uint64_t region, uint64_t bytes,
+                  const struct gw_ranges *ranges)
 {
     gw_write_u64(writer, region);
     gw_write_u32(writer, (uint32_t)bytes);

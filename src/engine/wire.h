@@ -4,7 +4,7 @@
 #define GW_ENGINE_WIRE_H
 
 #include "base/codec.h"
-#include "engine/span.h"
+#include "engine/iov.h"
 #include "transport/tcp/tls.h"
 
 #define GW_WIRE_VERSION 2
@@ -28,10 +28,10 @@ enum gw_message_type {
     GW_REVOKED = 12,
     GW_RETIRE = 13,
     GW_RETIRED = 14,
-    GW_LEASE = 15,
-    GW_GRANT = 16,
-    GW_RELEASE = 17,
-    GW_SETTLED = 18,
+    GW_BOUNCE_REQUEST = 15,
+    GW_BOUNCE_READY = 16,
+    GW_BOUNCE_RELEASE = 17,
+    GW_BOUNCE_DONE = 18,
     GW_UNMAPPED = 19,
     /* On the Unix socket of a same-host peer. */
     GW_MAP = 20,
@@ -57,8 +57,8 @@ int gw_read_outcome(struct gw_reader *reader);
 #define GW_WIRE_RANGE_SIZE 12
 void gw_write_ranges(struct gw_writer *writer, const struct gw_ranges *ranges);
 /* Ranges of a region, with all that a control message needs to say about them. */
-void gw_write_stretch(struct gw_writer *writer, uint64_t region, uint64_t bytes,
-                      const struct gw_ranges *ranges);
+void gw_write_iov(struct gw_writer *writer, uint64_t region, uint64_t bytes,
+                  const struct gw_ranges *ranges);
 /* Reads `ranges->count` of them, and gives their total length. */
 uint64_t gw_read_ranges(struct gw_reader *reader, struct gw_ranges *ranges);
 
@@ -83,7 +83,7 @@ enum gw_frame_type { GW_FRAME_PUT = 1, GW_FRAME_GET = 2, GW_FRAME_DATA = 3, GW_F
 
 struct gw_frame_header {
     enum gw_frame_type type;
-    uint8_t slot; /* the asker's, echoed by the answer */
+    uint8_t slot; /* the initiator's, echoed by the answer */
     uint16_t details_size;
     uint32_t bytes;
     uint64_t region;
@@ -92,7 +92,7 @@ struct gw_frame_header {
 
 #define GW_FRAME_HEADER_SIZE 24
 #define GW_FRAME_SLOTS 64
-#define GW_FRAME_DETAILS_LIMIT (GW_SPAN_RANGES * GW_WIRE_RANGE_SIZE)
+#define GW_FRAME_DETAILS_LIMIT (GW_IOV_RANGES * GW_WIRE_RANGE_SIZE)
 void gw_write_frame_header(struct gw_writer *writer, const struct gw_frame_header *header);
 bool gw_read_frame_header(const void *bytes, struct gw_frame_header *header);
 

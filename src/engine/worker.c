@@ -9,7 +9,7 @@
 static int64_t poll_worker(struct gw_loop *loop)
 {
     struct gw_worker *worker = GW_OWNER(loop, struct gw_worker, loop);
-    int64_t copies = gw_stager_poll(worker->stager);
+    int64_t copies = gw_bounce_pool_poll(worker->pool);
     int64_t lanes = gw_lanes_poll(worker);
     return GW_MIN(copies, lanes);
 }
@@ -20,7 +20,7 @@ int gw_workers_start(gw_node *node)
     int status = node->workers ? 0 : gw_fail_memory();
 
     for (int i = 0; i < node->worker_count && status == 0; i++) {
-        node->workers[i].stager = &node->staging.stagers[i];
+        node->workers[i].pool = &node->staging.pools[i];
         status = gw_loop_start(&node->workers[i].loop, "gw-lanes", node->spin, poll_worker);
     }
     return status;

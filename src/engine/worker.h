@@ -8,7 +8,7 @@
 
 struct gw_worker {
     struct gw_loop loop;
-    struct gw_stager *stager;
+    struct gw_bounce_pool *pool;
     struct gw_chain digests; /* waiting their turn */
     int digests_running;
     struct gw_chain busy_lanes;

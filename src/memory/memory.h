@@ -79,9 +79,9 @@ struct gw_queue;
 /* Segments kept on the device, so that posting them again costs nothing. */
 struct gw_table;
 /* A point in a caller's stream. */
-struct gw_marker;
+struct gw_device_event;
 /* Something that a caller's stream waits behind. */
-struct gw_hold;
+struct gw_stream_wait;
 /* Another process's memory, mapped here. */
 struct gw_import;
 
@@ -144,15 +144,15 @@ struct gw_memory_ops {
      */
     int (*rdma_flush)(int index);
 
-    void (*marker_close)(int index, struct gw_marker *marker);
+    void (*event_close)(int index, struct gw_device_event *recorded);
     /* 0 once reached, -EINPROGRESS before. */
-    int (*marker_test)(int index, struct gw_marker *marker);
+    int (*event_test)(int index, struct gw_device_event *recorded);
 
-    /* Opens a marker behind the work now queued on a caller's stream; NULL if there is none. */
-    int (*stream_mark)(int index, void *stream, struct gw_marker **marker);
-    int (*stream_hold)(int index, void *stream, struct gw_hold **hold);
-    /* Makes no driver call, so it works while the driver is stuck behind the hold. */
-    void (*hold_release)(struct gw_hold *hold);
+    /* Records an event behind the work now queued on a caller's stream; NULL if there is none. */
+    int (*stream_record)(int index, void *stream, struct gw_device_event **recorded);
+    int (*stream_wait)(int index, void *stream, struct gw_stream_wait **wait);
+    /* Makes no driver call, so it works while the driver is stuck behind the stream wait. */
+    void (*wait_release)(struct gw_stream_wait *wait);
 };
 
 extern const struct gw_memory_ops gw_host_memory;

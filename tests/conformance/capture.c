@@ -14,17 +14,17 @@ void check_capture(const char *begin_name, const char *end_name, const char *exc
     uint8_t *model = random_host_bytes(KIB);
     void *stream = application_stream(), *graph;
     unsigned mode = MODE_GLOBAL;
-    struct gw_marker *marker;
-    struct gw_hold *hold;
+    struct gw_device_event *marker;
+    struct gw_stream_wait *hold;
 
     if (!begin || !end || !exchange ||
         GW_WITHIN(subject()->vendor, index, begin(stream, MODE_GLOBAL))) {
         require(!on_stand_in());
         skip_test("needs graph capture");
     }
-    assert_refused_naming(subject()->ops->stream_mark(index, stream, &marker), -EINVAL,
+    assert_refused_naming(subject()->ops->stream_record(index, stream, &marker), -EINVAL,
                           "capturing");
-    assert_refused_naming(subject()->ops->stream_hold(index, stream, &hold), -EINVAL, "capturing");
+    assert_refused_naming(subject()->ops->stream_wait(index, stream, &hold), -EINVAL, "capturing");
     assert_device_bytes(device_copy_of(model, KIB), model, KIB);
     require(GW_WITHIN(subject()->vendor, index, end(stream, &graph)) == 0);
     require(exchange(&mode) == 0 && mode == MODE_GLOBAL);

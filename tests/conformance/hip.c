@@ -72,11 +72,11 @@ static void host_memory_is_told_apart_under_xnack(void)
 
 static void a_stream_in_our_own_queues_is_not_held(void)
 {
-    struct gw_hold *hold;
+    struct gw_stream_wait *hold;
     void *stream = NULL;
 
     APPLICATION(stream_open, &stream);
-    assert_refused_naming(subject()->ops->stream_hold(subject()->device.index, stream, &hold),
+    assert_refused_naming(subject()->ops->stream_wait(subject()->device.index, stream, &hold),
                           -ENOTSUP, "priority");
     APPLICATION(stream_close, stream);
 }
@@ -86,21 +86,21 @@ static void the_legacy_stream_is_the_null_stream(void)
     const struct gw_memory_ops *ops = subject()->ops;
     int index = subject()->device.index, status;
     void *const legacy = (void *)1;
-    struct gw_marker *marker;
+    struct gw_device_event *marker;
 
-    struct gw_hold *hold = hold_stream(legacy);
+    struct gw_stream_wait *hold = hold_stream(legacy);
     void *const names[] = {NULL, legacy};
     for (size_t i = 0; i < COUNT(names); i++) {
-        assert_ok(ops->stream_mark(index, names[i], &marker));
+        assert_ok(ops->stream_record(index, names[i], &marker));
         require(marker);
-        assert_status(ops->marker_test(index, marker), -EINPROGRESS);
+        assert_status(ops->event_test(index, marker), -EINPROGRESS);
         if (names[i] != legacy)
-            ops->marker_close(index, marker);
+            ops->event_close(index, marker);
     }
-    release_hold(hold);
-    assert_eventually((status = ops->marker_test(index, marker)) != -EINPROGRESS);
+    release_stream_wait(hold);
+    assert_eventually((status = ops->event_test(index, marker)) != -EINPROGRESS);
     assert_ok(status);
-    ops->marker_close(index, marker);
+    ops->event_close(index, marker);
 }
 
 static void a_capture_is_left_alone(void)

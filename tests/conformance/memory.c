@@ -50,8 +50,8 @@ static void every_operation_is_there(void)
     require(ops->queue_open && ops->queue_close && ops->queue_no_kernel && ops->queue_copy &&
             ops->queue_test);
     require(ops->rdma_prepare && ops->dmabuf_open && ops->dmabuf_close && ops->rdma_flush);
-    require(ops->marker_close && ops->marker_test && ops->stream_mark && ops->stream_hold &&
-            ops->hold_release);
+    require(ops->event_close && ops->event_test && ops->stream_record && ops->stream_wait &&
+            ops->wait_release);
 }
 
 static void buffer_id_changes_when_memory_is_freed(void)
@@ -155,10 +155,10 @@ static void a_stand_in_is_strict(void)
     close(ends[0]);
     close(ends[1]);
 
-    struct gw_hold *hold = hold_stream(stream);
+    struct gw_stream_wait *hold = hold_stream(stream);
     APPLICATION(copy, memory, source, KIB, stream);
     assert_memory_equal(seen, scratch(KIB), KIB);
-    release_hold(hold);
+    release_stream_wait(hold);
     const struct gw_vendor *vendor = subject()->vendor;
     assert_refused(GW_WITHIN(vendor, 0, vendor->copy(memory + 1, source, length, stream)), -EIO);
     assert_refused(GW_WITHIN(vendor, 0, vendor->free(memory + 1)), -EIO);

@@ -46,14 +46,14 @@ static void memory_of_another_context_is_refused(void)
 
 struct attempt {
     void *queue;
-    struct gw_hold *hold;
+    struct gw_stream_wait *hold;
     int status;
 };
 
 static int try_to_hold(void *argument)
 {
     struct attempt *it = argument;
-    it->status = subject()->ops->stream_hold(subject()->device.index, it->queue, &it->hold);
+    it->status = subject()->ops->stream_wait(subject()->device.index, it->queue, &it->hold);
     return 0;
 }
 
@@ -61,11 +61,11 @@ static int hold_from_two_threads(void *queue)
 {
     struct attempt second = {.queue = queue};
 
-    struct gw_hold *first = hold_stream(queue);
+    struct gw_stream_wait *first = hold_stream(queue);
     run_threads(try_to_hold, &second, 1, sizeof second);
     if (second.status == 0)
-        subject()->ops->hold_release(second.hold);
-    release_hold(first);
+        subject()->ops->wait_release(second.hold);
+    release_stream_wait(first);
     APPLICATION(stream_wait, queue);
     return second.status;
 }

@@ -142,23 +142,23 @@ uint8_t *device_copy_of(const uint8_t *model, size_t length)
 
 static void let_go(void *hold)
 {
-    subject()->ops->hold_release(hold);
+    subject()->ops->wait_release(hold);
 }
 
-void release_at_end(struct gw_hold *hold)
+void release_at_end(struct gw_stream_wait *hold)
 {
     defer(UNBLOCK, let_go, hold);
 }
 
-struct gw_hold *hold_stream(void *stream)
+struct gw_stream_wait *hold_stream(void *stream)
 {
-    struct gw_hold *hold;
-    assert_ok(subject()->ops->stream_hold(subject()->device.index, stream, &hold));
+    struct gw_stream_wait *hold;
+    assert_ok(subject()->ops->stream_wait(subject()->device.index, stream, &hold));
     release_at_end(hold);
     return hold;
 }
 
-void release_hold(struct gw_hold *hold)
+void release_stream_wait(struct gw_stream_wait *hold)
 {
     undefer(hold);
     let_go(hold);

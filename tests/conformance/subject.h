@@ -42,9 +42,9 @@ uint8_t *device_bytes(size_t length);
 uint8_t *random_host_bytes(size_t length);
 /* On the device, and equal to the model. */
 uint8_t *device_copy_of(const uint8_t *model, size_t length);
-struct gw_hold *hold_stream(void *stream);
-void release_at_end(struct gw_hold *hold);
-void release_hold(struct gw_hold *hold);
+struct gw_stream_wait *hold_stream(void *stream);
+void release_at_end(struct gw_stream_wait *hold);
+void release_stream_wait(struct gw_stream_wait *hold);
 
 void check_device_bytes(struct where where, const void *memory, const void *model, size_t length);
 #define assert_device_bytes(memory, model, length) check_device_bytes(WHERE, memory, model, length)

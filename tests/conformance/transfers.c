@@ -112,12 +112,12 @@ static void a_put_waits_for_a_stream(void)
     gw_request *request;
 
     assert_ok(gw_copy(subject()->device, it.spare, it.model, END_LENGTH));
-    struct gw_hold *hold = hold_stream(it.stream.handle);
+    struct gw_stream_wait *hold = hold_stream(it.stream.handle);
     APPLICATION(copy, it.near->memory, it.spare, END_LENGTH, it.stream.handle);
     assert_ok(gw_put(it.near->side.region, it.remote, SEGMENT(0, 0, END_LENGTH), 1,
                      TRANSFER(.after = &it.stream), &request));
     assert_pending(request);
-    release_hold(hold);
+    release_stream_wait(hold);
     assert_ends(request, 0);
     assert_end_bytes(it.far, it.model);
 }
@@ -148,12 +148,12 @@ static void a_failure_lets_the_stream_go(void)
     gw_request *request;
 
     /* The request is behind this hold, so it cannot start before its deadline. */
-    struct gw_hold *hold = hold_stream(it.stream.handle);
+    struct gw_stream_wait *hold = hold_stream(it.stream.handle);
     assert_ok(gw_get(it.near->side.region, it.remote, SEGMENT(0, 0, END_LENGTH), 1,
                      TRANSFER(.after = &it.stream, .before = &it.stream, .timeout_ms = SHORT_MS),
                      &request));
     assert_ends(request, -ETIMEDOUT);
-    release_hold(hold);
+    release_stream_wait(hold);
     assert_eventually(is_idle(it.stream.handle));
 }
 

@@ -3,7 +3,7 @@
 #include "unit.h"
 
 #include "base/clock.h"
-#include "engine/verbs/pace.h"
+#include "engine/verbs/rate.h"
 
 #define SLICE (2 * GW_MIB)
 #define WINDOW (8 * SLICE)
@@ -12,7 +12,7 @@
 static int64_t now = GW_SECOND;
 
 static struct rail {
-    struct gw_pace pace;
+    struct gw_rate pace;
     double bytes_a_tick;
     double progress;
     int slices;
@@ -21,14 +21,14 @@ static struct rail {
 static void set_rail(struct rail *rail, uint32_t claimed_gbit, double real_gbit)
 {
     *rail = (struct rail){.bytes_a_tick = real_gbit / 8 * TICK};
-    gw_pace_start(&rail->pace, claimed_gbit * 1000);
+    gw_rate_start(&rail->pace, claimed_gbit * 1000);
 }
 
 static double finish_time(const struct rail *rail)
 {
     double best =
-        GW_MAX(gw_pace_efficiency(&rails[0].pace, now), gw_pace_efficiency(&rails[1].pace, now));
-    return gw_pace_finish_time(&rail->pace, SLICE, best > 0 ? best : 1, rail->pace.bytes_out, now);
+        GW_MAX(gw_rate_efficiency(&rails[0].pace, now), gw_rate_efficiency(&rails[1].pace, now));
+    return gw_rate_finish_time(&rail->pace, SLICE, best > 0 ? best : 1, rail->pace.bytes_out, now);
 }
 
 static void hand_out(void)
@@ -54,7 +54,7 @@ static int run_for(int64_t time)
                 rail->progress -= SLICE;
                 rail->pace.bytes_out -= SLICE;
                 rail->slices++;
-                gw_pace_progress(&rail->pace, SLICE, now);
+                gw_rate_progress(&rail->pace, SLICE, now);
             }
         }
         hand_out();

@@ -23,7 +23,7 @@ static struct end {
     struct gw_qp *qp;
     struct gw_qp_address address;
     uint8_t *memory;
-    struct gw_pinned pin;
+    struct gw_mr pin;
     uint64_t ticket;
 } ends[2], *const near = &ends[0], *const far = &ends[1];
 
@@ -39,16 +39,16 @@ static int open_port(__attribute__((unused)) void **state)
     OK(gw_ports_open(&(struct gw_options){.rdma_devices = "rxe0"}, ports, &port_count));
     for (struct end *end = near; end <= far; end++) {
         end->memory = fenced_new(SIZE).start;
-        OK(gw_port_pin(ports, end->memory, SIZE,
-                       GW_PIN_WRITABLE | GW_PIN_PEER_READ | GW_PIN_PEER_WRITE, &end->pin));
+        OK(gw_port_reg_mr(ports, end->memory, SIZE,
+                          GW_MR_LOCAL_WRITE | GW_MR_REMOTE_READ | GW_MR_REMOTE_WRITE, &end->pin));
     }
     return 0;
 }
 
 static int close_port(__attribute__((unused)) void **state)
 {
-    gw_port_unpin(&near->pin);
-    gw_port_unpin(&far->pin);
+    gw_port_dereg_mr(&near->pin);
+    gw_port_dereg_mr(&far->pin);
     gw_ports_close(ports, port_count);
     test_free(ports);
     return 0;
@@ -209,8 +209,8 @@ TEST(an_empty_chain_completes_and_a_refused_write_is_reported)
 
     gw_qp_add(near->qp, (struct gw_rdma_work){.local = (uintptr_t)near->memory,
                                               .local_key = near->pin.local_key,
-                                              .remote = far->address.beacon - 1,
-                                              .remote_key = far->address.beacon_key,
+                                              .remote = far->address.host_flush - 1,
+                                              .remote_key = far->address.host_flush_key,
                                               .length = 1,
                                               .write = true});
     OK(gw_qp_post(near->qp, &near->ticket));

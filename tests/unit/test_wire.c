@@ -169,7 +169,7 @@ TEST(a_queue_pair_address_needs_every_byte)
     writer = gw_writer(bytes, sizeof bytes);
     gw_qp_address_write(&writer, &got);
     assert_memory_equal(bytes, memory.end - size, size);
-    assert_int_equal(got.beacon, sent.beacon);
+    assert_int_equal(got.host_flush, sent.host_flush);
 }
 
 int main(void)

@@ -63,8 +63,8 @@ int connection_open(struct connection *connection, struct rdma_cm_id *id)
     *connection = (struct connection){.id = id};
     if (!open_port(port, id) || !make_queues(connection))
         return gw_fail_system("cannot make a queue pair on %s", port->device);
-    int result = gw_port_pin(port, connection->records, sizeof connection->records, GW_PIN_WRITABLE,
-                             &connection->records_pin);
+    int result = gw_port_reg_mr(port, connection->records, sizeof connection->records,
+                                GW_MR_LOCAL_WRITE, &connection->records_pin);
     if (result < 0)
         return gw_explain_memlock(result);
 
@@ -85,7 +85,7 @@ void connection_cut(struct connection *connection)
 
 void connection_close(struct connection *connection)
 {
-    gw_port_unpin(&connection->records_pin);
+    gw_port_dereg_mr(&connection->records_pin);
     if (connection->completions)
         gw_ibv.destroy_cq(connection->completions);
     if (connection->port.channel)

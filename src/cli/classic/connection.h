@@ -33,7 +33,7 @@ struct connection {
     struct gw_port port;
     struct ibv_cq *completions;
     uint8_t records[2][RECORD_BYTES]; /* for WORK_RECEIVE and WORK_SEND */
-    struct gw_pinned records_pin;
+    struct gw_mr records_pin;
 };
 
 /* Makes the id's queue pair and posts the receive. Call connection_close whatever this gives. */

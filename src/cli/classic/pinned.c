@@ -10,11 +10,11 @@
 static unsigned rights_for(const struct connection *connection, enum pinned_use use)
 {
     if (use == PINNED_LENT)
-        return GW_PIN_WRITABLE | GW_PIN_PEER_READ | GW_PIN_PEER_WRITE;
+        return GW_MR_LOCAL_WRITE | GW_MR_REMOTE_READ | GW_MR_REMOTE_WRITE;
     /* iWARP delivers what is read as a write by the peer. */
     if (use == PINNED_SINK && connection->id->verbs->device->transport_type == IBV_TRANSPORT_IWARP)
-        return GW_PIN_WRITABLE | GW_PIN_PEER_WRITE;
-    return GW_PIN_WRITABLE;
+        return GW_MR_LOCAL_WRITE | GW_MR_REMOTE_WRITE;
+    return GW_MR_LOCAL_WRITE;
 }
 
 static int allocate(struct pinned *pinned, struct gw_device device, uint32_t bytes)
@@ -38,9 +38,9 @@ static int pin_on_device(struct pinned *pinned, struct gw_port *port, unsigned r
                                       &pinned->registration);
     if (result < 0)
         return result;
-    if (pinned->registration->parts.count > 1)
+    if (pinned->registration->chunks.count > 1)
         return gw_fail(-E2BIG, "it takes several keys, and gpu-rdma's protocol carries one");
-    pinned->keys = pinned->registration->parts.at[0].pinned;
+    pinned->keys = pinned->registration->chunks.at[0].mr;
     return 0;
 }
 
@@ -53,7 +53,7 @@ int pinned_open(struct pinned *pinned, struct connection *connection, struct gw_
     int result = allocate(pinned, device, bytes);
     if (result == 0 && device.kind == GW_MEMORY_HOST)
         result = gw_explain_memlock(
-            gw_port_pin(&connection->port, pinned->buffer.memory, bytes, rights, &pinned->keys));
+            gw_port_reg_mr(&connection->port, pinned->buffer.memory, bytes, rights, &pinned->keys));
     else if (result == 0 && (result = pin_on_device(pinned, &connection->port, rights)) < 0)
         gw_error_set("RDMA cannot reach %s memory: %s", device_name(device).text, gw_error());
     if (result < 0)
@@ -66,11 +66,11 @@ void pinned_close(struct pinned *pinned)
     if (pinned->registration)
         gw_registration_close(pinned->registration);
     else
-        gw_port_unpin(&pinned->keys);
+        gw_port_dereg_mr(&pinned->keys);
     if (pinned->buffer.memory && gw_free(pinned->buffer.device, pinned->buffer.memory) < 0)
         report_message("cannot free a buffer: %s", gw_error());
     pinned->registration = NULL;
-    pinned->keys = (struct gw_pinned){0};
+    pinned->keys = (struct gw_mr){0};
     pinned->buffer = (struct buffer){0};
 }
 

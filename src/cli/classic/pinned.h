@@ -16,7 +16,7 @@ enum pinned_use {
 struct pinned {
     struct buffer buffer;                 /* of 0 bytes while there is none */
     struct gw_registration *registration; /* of device memory */
-    struct gw_pinned keys;
+    struct gw_mr keys;
 };
 
 int pinned_open(struct pinned *pinned, struct connection *connection, struct gw_device device,

@@ -22,7 +22,7 @@
 
 void gw_lane_schedule(struct gw_lane *lane)
 {
-    gw_loop_post(&lane->worker->loop, &lane->pump);
+    gw_loop_post(&lane->worker->loop, &lane->progress);
 }
 
 void gw_lane_break(struct gw_lane *lane, int status)
@@ -67,10 +67,10 @@ static void check_progress(struct gw_lane *lane, int64_t now)
 {
     uint64_t progress = gw_tcp_progress(&lane->stream);
 
-    for (int slot = 0; slot < GW_FRAME_SLOTS && progress != lane->progress; slot++)
+    for (int slot = 0; slot < GW_FRAME_SLOTS && progress != lane->bytes_seen; slot++)
         if (lane->slots[slot].slice)
             gw_request_progressed(lane->slots[slot].slice->request, now);
-    lane->progress = progress;
+    lane->bytes_seen = progress;
     if (gw_socket_is_silent(lane->stream.fd))
         gw_lane_break(lane, gw_fail(-ECONNRESET,
                                     "the peer's host has stopped answering on lane %d; a link, "
@@ -125,11 +125,11 @@ static int flush(struct gw_lane *lane)
     return gw_tcp_flush(&lane->stream);
 }
 
-static void pump(struct gw_task *task)
+static void progress(struct gw_task *task)
 {
     static int (*const steps[])(struct gw_lane *) = {gw_receive_step, take_slice, gw_send_step,
                                                      flush};
-    struct gw_lane *lane = GW_OWNER(task, struct gw_lane, pump);
+    struct gw_lane *lane = GW_OWNER(task, struct gw_lane, progress);
 
     for (int turn = 0; turn < STEPS_A_TURN; turn++) {
         bool moved = false;
@@ -142,7 +142,7 @@ static void pump(struct gw_task *task)
         if (!moved)
             return;
         /* A finished copy frees a buffer, or lets an acknowledgement go. */
-        if (lane->worker->stager->copying.first)
+        if (lane->worker->pool->copying.first)
             break;
     }
     gw_lane_schedule(lane);
@@ -155,7 +155,7 @@ static void socket_ready(struct gw_watch *watch, uint32_t events)
     lane->stream.hung_up |= (events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0;
     lane->stream.readable |= lane->stream.hung_up || events & EPOLLIN;
     lane->stream.writable |= (events & EPOLLOUT) != 0;
-    pump(&lane->pump);
+    progress(&lane->progress);
 }
 
 static void close_lane(struct gw_task *task)
@@ -172,13 +172,13 @@ static void close_lane(struct gw_task *task)
     gw_lock(peer->node);
     gw_unlink(&lane->write_waiter.link);
     gw_unlock(peer->node);
-    gw_stager_drain(lane->worker->stager);
+    gw_bounce_pool_drain(lane->worker->pool);
     gw_receive_discard(lane);
     gw_send_discard(lane);
     for (int slot = 0; slot < GW_FRAME_SLOTS; slot++)
         if (lane->slots[slot].slice)
             gw_slice_lose(lane->slots[slot].slice);
-    gw_loop_cancel(&lane->worker->loop, &lane->pump);
+    gw_loop_cancel(&lane->worker->loop, &lane->progress);
     free(lane);
     gw_peer_part_closed(peer);
 }
@@ -201,9 +201,9 @@ int gw_lane_open(gw_peer *peer, int index, int fd, bool is_tcp, const struct gw_
     lane->lifetime = GW_SLICE_LIFETIME;
     /* The random start spreads the first lanes, which carry small requests, over the workers. */
     lane->worker = &node->workers[(peer->connection % GW_MAX_PEERS + index) % node->lanes];
-    lane->intake = (struct gw_intake){peer, &peer->for_lanes, GW_SPAN_RANGES, UINT32_MAX, true};
+    lane->intake = (struct gw_intake){peer, &peer->for_lanes, GW_IOV_RANGES, UINT32_MAX, true};
     lane->watch.ready = socket_ready;
-    lane->pump.run = pump;
+    lane->progress.run = progress;
     lane->close.run = close_lane;
     lane->read_inbox.run = gw_lane_read_inbox;
     lane->write_waiter.resume = resume_writing;

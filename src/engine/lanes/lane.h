@@ -35,14 +35,14 @@ struct gw_lane {
     struct gw_worker *worker;
     struct gw_intake intake;
     struct gw_watch watch;
-    struct gw_task pump;
+    struct gw_task progress;
     struct gw_task close;
     bool broken;
     struct gw_chain inbox;
     struct gw_task read_inbox;
 
     struct gw_link busy_link; /* in the worker's chain, while slices are out */
-    uint64_t progress;
+    uint64_t bytes_seen;
 
     struct gw_slot slots[GW_FRAME_SLOTS];
     int window_used;
@@ -50,13 +50,13 @@ struct gw_lane {
     struct gw_chain outgoing; /* frames */
     int own_frames;
     int answers_owed;
-    struct gw_claim send_claim;
+    struct gw_buffer_waiter send_waiter;
     uint64_t frames_sent; /* those with a payload that have begun */
     bool truncating;
     int64_t lifetime;
 
     struct gw_arrival *arrival; /* the payload coming in */
-    struct gw_claim receive_claim;
+    struct gw_buffer_waiter receive_waiter;
     uint64_t frames_received;
     struct {
         uint64_t frame;

@@ -20,8 +20,8 @@ struct gw_arrival {
     uint64_t number;
     int64_t expiry;
     bool is_answer; /* to a get of ours */
-    struct gw_served *served;
-    const struct gw_span *span; /* NULL for a refused put */
+    struct gw_target_op *op;
+    const struct gw_iov *iov; /* NULL for a refused put */
     uint64_t bytes;
     uint64_t received;
     uint64_t flushed; /* where the bytes in the buffer start */
@@ -43,7 +43,7 @@ static void free_arrival(struct gw_arrival *arrival)
 {
     if (arrival->buffer)
         gw_buffer_return(arrival->buffer);
-    gw_served_close(arrival->served);
+    gw_target_op_close(arrival->op);
     free(arrival->spilled);
     free(arrival);
 }
@@ -86,8 +86,8 @@ static int begin_write(struct gw_arrival *arrival)
         status = check_expiry(arrival);
         if (status || arrival->is_answer || arrival->outcome.status)
             return status;
-        status = gw_inbound_begin(&arrival->served->inbound, arrival->expiry,
-                                  &arrival->lane->write_waiter);
+        status =
+            gw_inbound_begin(&arrival->op->inbound, arrival->expiry, &arrival->lane->write_waiter);
     } while (status == -ETIME);
     return status;
 }
@@ -95,7 +95,7 @@ static int begin_write(struct gw_arrival *arrival)
 static void end_write(struct gw_arrival *arrival)
 {
     if (!arrival->is_answer)
-        gw_inbound_end(&arrival->served->inbound);
+        gw_inbound_end(&arrival->op->inbound);
 }
 
 static void scattered(struct gw_buffer *buffer, int status)
@@ -130,7 +130,7 @@ static int flush(struct gw_arrival *arrival)
         return 0;
     }
     arrival->copies++;
-    gw_buffer_scatter(buffer, arrival->span, arrival->flushed, arrival->received);
+    gw_buffer_scatter(buffer, arrival->iov, arrival->flushed, arrival->received);
     arrival->flushed = arrival->received;
     return 0;
 }
@@ -150,7 +150,7 @@ static void spill(struct gw_arrival *arrival)
     gw_lane_schedule(arrival->lane);
 }
 
-static bool yield(struct gw_buffer *buffer)
+static bool reclaim(struct gw_buffer *buffer)
 {
     struct gw_arrival *arrival = buffer->holder;
 
@@ -162,12 +162,12 @@ static bool yield(struct gw_buffer *buffer)
     return true;
 }
 
-static void hold(struct gw_arrival *arrival, struct gw_buffer *buffer)
+static void stream_wait(struct gw_arrival *arrival, struct gw_buffer *buffer)
 {
     arrival->buffer = buffer;
     buffer->holder = arrival;
     buffer->copied = scattered;
-    buffer->yield = yield;
+    buffer->reclaim = reclaim;
     if (arrival->spilled)
         memcpy(buffer->bytes + arrival->flushed, arrival->spilled,
                arrival->received - arrival->flushed);
@@ -177,16 +177,16 @@ static void hold(struct gw_arrival *arrival, struct gw_buffer *buffer)
 
 static bool needs_buffer(const struct gw_arrival *arrival)
 {
-    return arrival && !arrival->outcome.status && !gw_span_on_host(arrival->span) &&
+    return arrival && !arrival->outcome.status && !gw_iov_on_host(arrival->iov) &&
            !arrival->buffer && arrival->flushed < arrival->bytes;
 }
 
-static void buffer_granted(struct gw_claim *claim, struct gw_buffer *buffer)
+static void buffer_ready(struct gw_buffer_waiter *waiter, struct gw_buffer *buffer)
 {
-    struct gw_lane *lane = GW_OWNER(claim, struct gw_lane, receive_claim);
+    struct gw_lane *lane = GW_OWNER(waiter, struct gw_lane, receive_waiter);
 
     if (needs_buffer(lane->arrival))
-        hold(lane->arrival, buffer);
+        stream_wait(lane->arrival, buffer);
     else
         gw_buffer_return(buffer);
     gw_lane_schedule(lane);
@@ -198,28 +198,28 @@ static int obtain_buffer(struct gw_arrival *arrival)
 
     if (!needs_buffer(arrival))
         return 0;
-    struct gw_buffer *buffer = gw_stager_take(lane->worker->stager);
+    struct gw_buffer *buffer = gw_bounce_pool_take(lane->worker->pool);
     if (!buffer) {
-        lane->receive_claim.granted = buffer_granted;
-        gw_stager_claim(lane->worker->stager, &lane->receive_claim);
+        lane->receive_waiter.ready = buffer_ready;
+        gw_bounce_pool_wait(lane->worker->pool, &lane->receive_waiter);
         return -EAGAIN;
     }
-    hold(arrival, buffer);
+    stream_wait(arrival, buffer);
     return 0;
 }
 
 static int read_in_place(struct gw_arrival *arrival, size_t *count)
 {
-    struct iovec parts[GW_SPAN_RANGES + 1];
+    struct iovec parts[GW_IOV_RANGES + 1];
 
     int status = begin_write(arrival);
     if (status || arrival->outcome.status)
         return status;
     status = -ECANCELED;
-    if (gw_gate_enter(arrival->span->gate)) {
-        int used = gw_span_parts(arrival->span, arrival->received, arrival->bytes, parts);
+    if (gw_gate_enter(arrival->iov->gate)) {
+        int used = gw_iov_parts(arrival->iov, arrival->received, arrival->bytes, parts);
         status = gw_tcp_receive(&arrival->lane->stream, parts, used, GW_USER_MEMORY, count);
-        gw_gate_leave(arrival->span->gate);
+        gw_gate_leave(arrival->iov->gate);
     }
     end_write(arrival);
     if (status != -ECANCELED && status != -EFAULT)
@@ -256,7 +256,7 @@ static int end_payload(struct gw_arrival *arrival)
     /* Truncated DATA is followed by an ACK with the cause, which frees what our copies still use.
      */
     if (arrival->truncated && arrival->is_answer) {
-        gw_stager_drain(lane->worker->stager);
+        gw_bounce_pool_drain(lane->worker->pool);
         lane->slots[arrival->slot].answerable = true;
     }
     arrival->whole = true;
@@ -308,28 +308,28 @@ static int on_question(struct gw_lane *lane, const struct gw_frame_header *heade
                        struct gw_reader *details)
 {
     bool put = header->type == GW_FRAME_PUT;
-    struct gw_served *served = NULL;
+    struct gw_target_op *op = NULL;
 
     if (++lane->answers_owed > GW_FRAME_SLOTS)
         return gw_fail_protocol("more slices at once than was agreed");
-    int status = gw_served_open(lane->peer, header->region, put ? GW_WRITE : GW_READ, details,
-                                header->details_size / GW_WIRE_RANGE_SIZE, header->bytes, &served);
+    int status = gw_target_op_open(lane->peer, header->region, put ? GW_WRITE : GW_READ, details,
+                                   header->details_size / GW_WIRE_RANGE_SIZE, header->bytes, &op);
     if (status == -EPROTO)
         return status;
     if (!put)
         return status ? gw_send_ack(lane, header->slot, status)
-                      : gw_send_data(lane, header->slot, served);
+                      : gw_send_data(lane, header->slot, op);
 
     struct gw_arrival *arrival = expect_payload(lane, header);
     if (!arrival) {
-        gw_served_close(served);
+        gw_target_op_close(op);
         return gw_fail_memory();
     }
-    arrival->served = served;
+    arrival->op = op;
     if (status)
         note_failure(arrival, status);
     else
-        arrival->span = &served->span;
+        arrival->iov = &op->iov;
     return 0;
 }
 
@@ -354,7 +354,7 @@ static int on_answer(struct gw_lane *lane, const struct gw_frame_header *header,
         return gw_fail_memory();
     slot->answerable = false;
     arrival->is_answer = true;
-    arrival->span = &slot->slice->local;
+    arrival->iov = &slot->slice->local;
     return 0;
 }
 
@@ -389,7 +389,7 @@ int gw_receive_step(struct gw_lane *lane)
 
 void gw_receive_discard(struct gw_lane *lane)
 {
-    gw_unlink(&lane->receive_claim.link);
+    gw_unlink(&lane->receive_waiter.link);
     if (lane->arrival)
         free_arrival(lane->arrival);
 }

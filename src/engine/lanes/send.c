@@ -14,8 +14,8 @@ struct frame {
     struct gw_lane *lane;
     enum purpose purpose;
     struct gw_frame_header header;
-    const struct gw_span *payload; /* NULL if there is none */
-    struct gw_served *served;
+    const struct gw_iov *payload; /* NULL if there is none */
+    struct gw_target_op *op;
     struct gw_buffer *buffer;
     bool gathered;
     uint64_t sent;             /* of the head and the payload */
@@ -37,7 +37,7 @@ static struct gw_link *place_for(struct gw_lane *lane, const struct frame *frame
 }
 
 static struct frame *queue_frame(struct gw_lane *lane, enum purpose purpose,
-                                 const struct gw_span *payload, size_t head_size)
+                                 const struct gw_iov *payload, size_t head_size)
 {
     struct frame *frame = malloc(sizeof *frame + head_size);
     if (!frame)
@@ -51,7 +51,7 @@ static struct frame *queue_frame(struct gw_lane *lane, enum purpose purpose,
 
 /* Queues a frame, and gives a writer for its details. */
 static struct frame *start_frame(struct gw_lane *lane, struct gw_frame_header header,
-                                 const struct gw_span *payload, struct gw_writer *writer)
+                                 const struct gw_iov *payload, struct gw_writer *writer)
 {
     bool asks = header.type == GW_FRAME_PUT || header.type == GW_FRAME_GET;
     struct frame *frame =
@@ -93,18 +93,18 @@ int gw_send_slice(struct gw_lane *lane, int slot)
     return 0;
 }
 
-int gw_send_data(struct gw_lane *lane, int slot, struct gw_served *served)
+int gw_send_data(struct gw_lane *lane, int slot, struct gw_target_op *op)
 {
     struct gw_frame_header header = {
-        .type = GW_FRAME_DATA, .slot = (uint8_t)slot, .bytes = (uint32_t)served->span.bytes};
+        .type = GW_FRAME_DATA, .slot = (uint8_t)slot, .bytes = (uint32_t)op->iov.bytes};
     struct gw_writer writer;
 
-    struct frame *frame = start_frame(lane, header, &served->span, &writer);
+    struct frame *frame = start_frame(lane, header, &op->iov, &writer);
     if (!frame) {
-        gw_served_close(served);
+        gw_target_op_close(op);
         return gw_fail_memory();
     }
-    frame->served = served;
+    frame->op = op;
     return 0;
 }
 
@@ -113,7 +113,7 @@ int gw_send_ack(struct gw_lane *lane, int slot, int status)
     uint8_t outcome[GW_SENTENCE_SIZE + 8];
     struct gw_writer writer = gw_writer(outcome, sizeof outcome);
 
-    gw_write_outcome(&writer, gw_served_outcome(status));
+    gw_write_outcome(&writer, gw_target_op_status(status));
     struct gw_frame_header header = {.type = GW_FRAME_ACK,
                                      .slot = (uint8_t)slot,
                                      .details_size = (uint16_t)(writer.at - outcome)};
@@ -136,13 +136,13 @@ static void free_frame(struct frame *frame)
     frame->lane->own_frames -= frame->purpose == OWN;
     gw_unlink(&frame->link);
     drop_buffer(frame);
-    gw_served_close(frame->served);
+    gw_target_op_close(frame->op);
     free(frame);
 }
 
 void gw_send_discard(struct gw_lane *lane)
 {
-    gw_unlink(&lane->send_claim.link);
+    gw_unlink(&lane->send_waiter.link);
     GW_EACH (struct frame, frame, &lane->outgoing, link) {
         free_frame(frame);
     }
@@ -167,7 +167,7 @@ static void gathered(struct gw_buffer *buffer, int status)
 }
 
 /* The source is still there, so a stalled frame can simply fetch the rest again later. */
-static bool yield(struct gw_buffer *buffer)
+static bool reclaim(struct gw_buffer *buffer)
 {
     struct frame *frame = buffer->holder;
     bool next_to_go = !frame->lane->truncating && frame->lane->outgoing.first == &frame->link &&
@@ -187,7 +187,7 @@ static uint64_t payload_sent(const struct frame *frame)
 
 static bool needs_buffer(const struct frame *frame)
 {
-    return frame && frame->payload && !gw_span_on_host(frame->payload) && !frame->outcome.status &&
+    return frame && frame->payload && !gw_iov_on_host(frame->payload) && !frame->outcome.status &&
            !frame->buffer && payload_sent(frame) < frame->payload->bytes;
 }
 
@@ -196,13 +196,13 @@ static void gather(struct frame *frame, struct gw_buffer *buffer)
     frame->buffer = buffer;
     buffer->holder = frame;
     buffer->copied = gathered;
-    buffer->yield = yield;
+    buffer->reclaim = reclaim;
     gw_buffer_gather(buffer, frame->payload, payload_sent(frame), frame->payload->bytes);
 }
 
-static void buffer_granted(struct gw_claim *claim, struct gw_buffer *buffer)
+static void buffer_ready(struct gw_buffer_waiter *waiter, struct gw_buffer *buffer)
 {
-    struct gw_lane *lane = GW_OWNER(claim, struct gw_lane, send_claim);
+    struct gw_lane *lane = GW_OWNER(waiter, struct gw_lane, send_waiter);
     struct frame *first = GW_FIRST(&lane->outgoing, struct frame, link);
 
     if (needs_buffer(first))
@@ -214,19 +214,19 @@ static void buffer_granted(struct gw_claim *claim, struct gw_buffer *buffer)
 /* The second frame's copy runs while the first is on the wire, if a buffer is going spare. */
 static void stage(struct gw_lane *lane, struct frame *first)
 {
-    struct gw_stager *stager = lane->worker->stager;
+    struct gw_bounce_pool *pool = lane->worker->pool;
     struct frame *second = GW_OWNER(first->link.next, struct frame, link);
     struct gw_buffer *buffer;
 
     if (needs_buffer(first)) {
-        if ((buffer = gw_stager_take(stager))) {
+        if ((buffer = gw_bounce_pool_take(pool))) {
             gather(first, buffer);
         } else {
-            lane->send_claim.granted = buffer_granted;
-            gw_stager_claim(stager, &lane->send_claim);
+            lane->send_waiter.ready = buffer_ready;
+            gw_bounce_pool_wait(pool, &lane->send_waiter);
         }
     }
-    if (needs_buffer(second) && (buffer = gw_stager_take(stager)))
+    if (needs_buffer(second) && (buffer = gw_bounce_pool_take(pool)))
         gather(second, buffer);
 }
 
@@ -245,9 +245,9 @@ static void set_expiry(struct frame *frame)
 static int write_some(struct frame *frame)
 {
     struct gw_lane *lane = frame->lane;
-    const struct gw_span *payload = frame->outcome.status ? NULL : frame->payload;
-    struct iovec parts[GW_SPAN_RANGES + 1];
-    bool in_place = payload && gw_span_on_host(payload);
+    const struct gw_iov *payload = frame->outcome.status ? NULL : frame->payload;
+    struct iovec parts[GW_IOV_RANGES + 1];
+    bool in_place = payload && gw_iov_on_host(payload);
     size_t sent = 0;
     int count = 0;
 
@@ -257,7 +257,7 @@ static int write_some(struct frame *frame)
         parts[count++] = (struct iovec){frame->head + frame->sent, frame->head_size - frame->sent};
     uint64_t from = payload ? payload_sent(frame) : 0;
     if (in_place)
-        count += gw_span_parts(payload, from, payload->bytes, parts + count);
+        count += gw_iov_parts(payload, from, payload->bytes, parts + count);
     else if (payload)
         parts[count++] = (struct iovec){frame->buffer->bytes + from, payload->bytes - from};
 
@@ -318,7 +318,7 @@ int gw_send_step(struct gw_lane *lane)
 
     if (!frame || lane->truncating)
         return -EAGAIN;
-    const struct gw_span *payload = frame->payload;
+    const struct gw_iov *payload = frame->payload;
     bool copying = frame->buffer && !frame->gathered;
     if (payload && !copying && !frame->outcome.status && gw_gate_is_closed(payload->gate))
         give_up(frame, -ECANCELED);
@@ -332,7 +332,7 @@ int gw_send_step(struct gw_lane *lane)
     stage(lane, frame);
     if (needs_buffer(frame) || (frame->buffer && !frame->gathered))
         return -EAGAIN;
-    bool in_place = payload && !frame->outcome.status && gw_span_on_host(payload);
+    bool in_place = payload && !frame->outcome.status && gw_iov_on_host(payload);
     int status = in_place ? write_from_region(frame) : write_some(frame);
     if (status == 0 && frame->sent == frame->head_size + (payload ? payload->bytes : 0))
         return end_frame(frame);

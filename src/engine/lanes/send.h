@@ -9,8 +9,8 @@
 /* These queue a frame. */
 int gw_send_hello(struct gw_lane *lane, const struct gw_lane_hello *hello);
 int gw_send_slice(struct gw_lane *lane, int slot);
-/* Takes `served` over. */
-int gw_send_data(struct gw_lane *lane, int slot, struct gw_served *served);
+/* Takes `op` over. */
+int gw_send_data(struct gw_lane *lane, int slot, struct gw_target_op *op);
 int gw_send_ack(struct gw_lane *lane, int slot, int status);
 
 /* Makes at most one system call. -EAGAIN if nothing could be done. */

@@ -41,24 +41,24 @@ int gw_target_enter(struct gw_target *target)
 /* A mapping that is being asked for holds its target, so the answer always has somewhere to go. */
 struct gw_mapping *gw_mapping_for(struct gw_target *target, struct gw_device device)
 {
-    struct gw_local_link *link = target->peer->local;
+    struct gw_local_conn *conn = target->peer->local;
 
     GW_EACH (struct gw_mapping, mapping, &target->mappings, target_link) {
         if (gw_same_device(mapping->device, device))
             return mapping;
     }
     struct gw_mapping *made =
-        link && !link->closing && !target->stale ? malloc(sizeof *made) : NULL;
+        conn && !conn->closing && !target->stale ? malloc(sizeof *made) : NULL;
     if (!made)
         return NULL;
     *made = (struct gw_mapping){
-        .target = target, .device = device, .status = -EINPROGRESS, .process = &link->process};
+        .target = target, .device = device, .status = -EINPROGRESS, .process = &conn->process};
     if (!target->gate.emptied)
         target->gate.emptied = gate_emptied;
     target->references++;
     gw_chain_append(&target->mappings, &made->target_link);
-    gw_chain_append(&link->wanted, &made->link);
-    gw_local_schedule(link);
+    gw_chain_append(&conn->wanted, &made->link);
+    gw_local_schedule(conn);
     return made;
 }
 
@@ -107,11 +107,11 @@ static bool goes_by_address(const struct gw_mapping *mapping)
            gw_same_device(mapping->device, mapping->target->device);
 }
 
-static struct gw_mapping *first_wanted(struct gw_local_link *link)
+static struct gw_mapping *first_wanted(struct gw_local_conn *conn)
 {
-    gw_lock(link->peer->node);
-    struct gw_mapping *mapping = GW_FIRST(&link->wanted, struct gw_mapping, link);
-    gw_unlock(link->peer->node);
+    gw_lock(conn->peer->node);
+    struct gw_mapping *mapping = GW_FIRST(&conn->wanted, struct gw_mapping, link);
+    gw_unlock(conn->peer->node);
     return mapping;
 }
 
@@ -127,7 +127,7 @@ static int import(struct gw_mapping *mapping, struct gw_reader *message, const i
     struct gw_target *target = mapping->target;
     struct gw_share share = {.owner_index = target->device.index};
 
-    mapping->granted_region = target->id;
+    mapping->exported_region = target->id;
     uint64_t address = gw_read_share(message, &share);
     if (message->failed)
         return gw_fail_protocol("a garbled answer");
@@ -152,9 +152,9 @@ static int import(struct gw_mapping *mapping, struct gw_reader *message, const i
     return status;
 }
 
-static void settle(struct gw_local_link *link, struct gw_mapping *mapping, int status)
+static void settle(struct gw_local_conn *conn, struct gw_mapping *mapping, int status)
 {
-    gw_peer *peer = link->peer;
+    gw_peer *peer = conn->peer;
 
     if (status) {
         mapping->reason = strdup(gw_error());
@@ -163,11 +163,11 @@ static void settle(struct gw_local_link *link, struct gw_mapping *mapping, int s
     }
     gw_lock(peer->node);
     mapping->status = status;
-    if (status && mapping->granted_region)
-        gw_send_number(peer, GW_UNMAPPED, mapping->granted_region);
+    if (status && mapping->exported_region)
+        gw_send_number(peer, GW_UNMAPPED, mapping->exported_region);
     gw_unlink(&mapping->link);
     if (status == 0)
-        gw_chain_append(&link->mapped, &mapping->link);
+        gw_chain_append(&conn->mapped, &mapping->link);
     for (size_t left = peer->unrouted.count; left && peer->unrouted.first; left--)
         gw_request_advance(GW_POP(&peer->unrouted, gw_request, queue_link));
     gw_announce_locked(peer->node);
@@ -176,16 +176,16 @@ static void settle(struct gw_local_link *link, struct gw_mapping *mapping, int s
 }
 
 /* Gives the failure of a mapping that is not worth asking for. */
-static int write_question(struct gw_local_link *link, const struct gw_mapping *mapping,
+static int write_question(struct gw_local_conn *conn, const struct gw_mapping *mapping,
                           struct gw_message *question)
 {
     bool one_device = mapping->device.kind == GW_MEMORY_HOST || goes_by_address(mapping);
-    int status = one_device ? 0 : gw_self_test_result(link, mapping->device, mapping->target);
+    int status = one_device ? 0 : gw_self_test_result(conn, mapping->device, mapping->target);
 
-    link->testing = status == -EAGAIN;
-    struct gw_writer *writer = gw_message_start(question, link->testing ? GW_TEST : GW_MAP);
+    conn->testing = status == -EAGAIN;
+    struct gw_writer *writer = gw_message_start(question, conn->testing ? GW_TEST : GW_MAP);
     gw_write_u64(writer, mapping->target->id);
-    if (link->testing)
+    if (conn->testing)
         return gw_self_test_ask(writer, mapping->device);
     gw_write_u8(writer, goes_by_address(mapping));
     gw_write_u64(writer, mapping->done);
@@ -193,44 +193,44 @@ static int write_question(struct gw_local_link *link, const struct gw_mapping *m
 }
 
 /* One question at a time, so the socket never fills. */
-int gw_mappings_ask(struct gw_local_link *link)
+int gw_mappings_ask(struct gw_local_conn *conn)
 {
     struct gw_message question;
 
-    for (struct gw_mapping *mapping; !link->asked && (mapping = first_wanted(link));) {
-        int status = write_question(link, mapping, &question);
+    for (struct gw_mapping *mapping; !conn->asked && (mapping = first_wanted(conn));) {
+        int status = write_question(conn, mapping, &question);
         if (status) {
-            settle(link, mapping, status);
+            settle(conn, mapping, status);
             continue;
         }
-        link->asked = true;
-        return gw_unix_send(link->process.socket, question.bytes, gw_message_size(&question), NULL,
+        conn->asked = true;
+        return gw_unix_send(conn->process.socket, question.bytes, gw_message_size(&question), NULL,
                             0);
     }
     return 0;
 }
 
-void gw_mapping_answered(struct gw_local_link *link, struct gw_reader *message, const int *fds,
+void gw_mapping_answered(struct gw_local_conn *conn, struct gw_reader *message, const int *fds,
                          size_t fd_count)
 {
-    struct gw_mapping *mapping = first_wanted(link);
+    struct gw_mapping *mapping = first_wanted(conn);
 
-    link->asked = false;
+    conn->asked = false;
     int status = gw_read_outcome(message);
     if (status == -EINPROGRESS)
         status = gw_fail_protocol("a garbled answer");
     if (status == 0)
-        status = link->testing ? gw_self_test_run(link, mapping->device, mapping->target, message)
+        status = conn->testing ? gw_self_test_run(conn, mapping->device, mapping->target, message)
                                : import(mapping, message, fds, fd_count);
-    if (status != (link->testing ? 0 : -EINPROGRESS))
-        settle(link, mapping, status);
+    if (status != (conn->testing ? 0 : -EINPROGRESS))
+        settle(conn, mapping, status);
 }
 
 /* The lock is dropped meanwhile, so the mapping may be gone afterwards. */
 static void unmap_locked(gw_peer *peer, struct gw_mapping *mapping)
 {
     gw_node *node = peer->node;
-    uint64_t region = mapping->granted_region;
+    uint64_t region = mapping->exported_region;
     struct gw_import *mapped = mapping->import;
     struct gw_device device = mapping->device;
 
@@ -244,96 +244,96 @@ static void unmap_locked(gw_peer *peer, struct gw_mapping *mapping)
     gw_send_number(peer, GW_UNMAPPED, region);
 }
 
-static struct gw_mapping *still_mapped(struct gw_local_link *link, struct gw_target *target)
+static struct gw_mapping *still_mapped(struct gw_local_conn *conn, struct gw_target *target)
 {
     GW_EACH (struct gw_mapping, mapping, &target->mappings, target_link) {
-        if (mapping->link.chain == &link->mapped)
+        if (mapping->link.chain == &conn->mapped)
             return mapping;
     }
     return NULL;
 }
 
-static bool is_half_mapped(struct gw_local_link *link, const struct gw_target *target)
+static bool is_half_mapped(struct gw_local_conn *conn, const struct gw_target *target)
 {
-    struct gw_mapping *first = GW_FIRST(&link->wanted, struct gw_mapping, link);
+    struct gw_mapping *first = GW_FIRST(&conn->wanted, struct gw_mapping, link);
     return first && first->target == target && first->import;
 }
 
 /* Takes one step of the oldest revocation. */
-static bool revoke_locked(struct gw_local_link *link)
+static bool revoke_locked(struct gw_local_conn *conn)
 {
-    struct revocation *revocation = GW_FIRST(&link->revoked, struct revocation, link);
+    struct revocation *revocation = GW_FIRST(&conn->revoked, struct revocation, link);
     struct gw_target *target = revocation ? revocation->target : NULL;
 
     if (!revocation ||
-        (target && (!gw_gate_is_empty(&target->gate) || is_half_mapped(link, target))))
+        (target && (!gw_gate_is_empty(&target->gate) || is_half_mapped(conn, target))))
         return false;
-    struct gw_mapping *mapping = target ? still_mapped(link, target) : NULL;
+    struct gw_mapping *mapping = target ? still_mapped(conn, target) : NULL;
     if (mapping) {
-        unmap_locked(link->peer, mapping);
+        unmap_locked(conn->peer, mapping);
         return true;
     }
-    gw_send_number(link->peer, GW_REVOKED, revocation->region);
+    gw_send_number(conn->peer, GW_REVOKED, revocation->region);
     if (target)
         gw_target_release(target);
-    gw_chain_pop(&link->revoked);
+    gw_chain_pop(&conn->revoked);
     free(revocation);
     return true;
 }
 
-static bool close_one_locked(struct gw_local_link *link)
+static bool close_one_locked(struct gw_local_conn *conn)
 {
-    gw_node *node = link->peer->node;
-    struct gw_mapping *mapping = GW_FIRST(&link->wanted, struct gw_mapping, link);
+    gw_node *node = conn->peer->node;
+    struct gw_mapping *mapping = GW_FIRST(&conn->wanted, struct gw_mapping, link);
 
     if (mapping) {
-        link->asked = false;
+        conn->asked = false;
         gw_unlock(node);
-        settle(link, mapping, gw_fail(-ECONNRESET, "the connection has ended"));
+        settle(conn, mapping, gw_fail(-ECONNRESET, "the connection has ended"));
         gw_lock(node);
         return true;
     }
-    mapping = GW_FIRST(&link->mapped, struct gw_mapping, link);
+    mapping = GW_FIRST(&conn->mapped, struct gw_mapping, link);
     if (!mapping)
         return false;
     gw_gate_close(&mapping->target->gate);
     if (!gw_gate_is_empty(&mapping->target->gate))
         return false;
-    unmap_locked(link->peer, GW_POP(&link->mapped, struct gw_mapping, link));
+    unmap_locked(conn->peer, GW_POP(&conn->mapped, struct gw_mapping, link));
     return true;
 }
 
-bool gw_mappings_tidy(struct gw_local_link *link)
+bool gw_mappings_progress(struct gw_local_conn *conn)
 {
-    gw_node *node = link->peer->node;
+    gw_node *node = conn->peer->node;
 
     gw_lock(node);
     for (bool busy = true; busy;) {
         /* First, since a revocation that finds no target relies on it. */
-        if (link->unused.first)
-            unmap_locked(link->peer, GW_POP(&link->unused, struct gw_mapping, link));
+        if (conn->unused.first)
+            unmap_locked(conn->peer, GW_POP(&conn->unused, struct gw_mapping, link));
         else
-            busy = revoke_locked(link) || (link->closing && close_one_locked(link));
+            busy = revoke_locked(conn) || (conn->closing && close_one_locked(conn));
     }
-    bool closed = link->closing && !link->mapped.first && !link->revoked.first;
+    bool closed = conn->closing && !conn->mapped.first && !conn->revoked.first;
     gw_unlock(node);
     return closed;
 }
 
 void gw_mapping_move(struct gw_slice *slice)
 {
-    struct gw_span remote = {.base = slice->mapping->base, .ranges = slice->remote};
+    struct gw_iov remote = {.base = slice->mapping->base, .ranges = slice->remote};
     uint64_t bytes = slice->local.bytes;
-    struct iovec ours[GW_SPAN_RANGES];
-    struct iovec theirs[GW_SPAN_RANGES];
+    struct iovec ours[GW_IOV_RANGES];
+    struct iovec theirs[GW_IOV_RANGES];
 
     int status = gw_target_enter(slice->target);
     if (status == 0) {
         status = -ECANCELED;
         if (gw_gate_enter(slice->local.gate)) {
             status = gw_process_copy(slice->mapping->process, slice->put, ours,
-                                     gw_span_parts(&slice->local, 0, bytes, ours), theirs,
-                                     gw_span_parts(&remote, 0, bytes, theirs), bytes);
+                                     gw_iov_parts(&slice->local, 0, bytes, ours), theirs,
+                                     gw_iov_parts(&remote, 0, bytes, theirs), bytes);
             gw_gate_leave(slice->local.gate);
         }
         gw_gate_leave(&slice->target->gate);

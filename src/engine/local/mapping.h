@@ -3,13 +3,13 @@
 #ifndef GW_ENGINE_LOCAL_MAPPING_H
 #define GW_ENGINE_LOCAL_MAPPING_H
 
-#include "engine/local/link.h"
+#include "engine/local/connection.h"
 #include "engine/slice.h"
 
 struct gw_mapping {
     struct gw_target *target; /* NULL once that is freed */
     struct gw_link target_link;
-    struct gw_link link; /* in a chain of the peer's link */
+    struct gw_link link; /* in a list of the peer's IPC connection */
     struct gw_device device;
     int status; /* -EINPROGRESS, 0, or a failure that `reason` explains */
     char *reason;
@@ -17,10 +17,10 @@ struct gw_mapping {
     char *base;
     const struct gw_process *process;
 
-    /* The link thread's own. */
+    /* The IPC thread's own. */
     struct gw_import *import;
     uint64_t done;
-    uint64_t granted_region; /* 0 until the peer has counted this mapping */
+    uint64_t exported_region; /* 0 until the peer has counted this mapping */
 };
 
 /* With the lock held. Asks the peer the first time. NULL if that cannot be done. */
@@ -29,12 +29,12 @@ void gw_mappings_abandon(struct gw_target *target);
 /* Confirms to the peer once the region is unmapped. `target` is NULL if none is left. */
 int gw_mappings_revoke(gw_peer *peer, uint64_t region, struct gw_target *target);
 
-/* On the link's thread. */
-int gw_mappings_ask(struct gw_local_link *link);
-void gw_mapping_answered(struct gw_local_link *link, struct gw_reader *message, const int *fds,
+/* On the IPC thread. */
+int gw_mappings_ask(struct gw_local_conn *conn);
+void gw_mapping_answered(struct gw_local_conn *conn, struct gw_reader *message, const int *fds,
                          size_t fd_count);
-/* Unmaps what has to go. True once a closing link has nothing mapped. */
-bool gw_mappings_tidy(struct gw_local_link *link);
+/* Unmaps what has to go. True once a closing connection has nothing mapped. */
+bool gw_mappings_progress(struct gw_local_conn *conn);
 
 /* From any thread: moves a slice of host memory by cross-memory attach, and finishes it. */
 void gw_mapping_move(struct gw_slice *slice);

@@ -64,10 +64,10 @@ void gw_self_test_free_pages(struct gw_local *local)
         gw_free(page->device, page->memory);
 }
 
-int gw_self_test_result(const struct gw_local_link *link, struct gw_device device,
+int gw_self_test_result(const struct gw_local_conn *conn, struct gw_device device,
                         const struct gw_target *target)
 {
-    GW_EACH (struct result, result, &link->tested, link) {
+    GW_EACH (struct result, result, &conn->tested, link) {
         if (gw_same_device(result->device, device) && result->remote_index == target->device.index)
             return result->passed
                        ? 0
@@ -79,10 +79,10 @@ int gw_self_test_result(const struct gw_local_link *link, struct gw_device devic
     return -EAGAIN;
 }
 
-void gw_self_test_forget(struct gw_local_link *link)
+void gw_self_test_forget(struct gw_local_conn *conn)
 {
-    while (link->tested.first)
-        free(GW_POP(&link->tested, struct result, link));
+    while (conn->tested.first)
+        free(GW_POP(&conn->tested, struct result, link));
 }
 
 int gw_self_test_ask(struct gw_writer *question, struct gw_device device)
@@ -179,13 +179,13 @@ static int test(gw_peer *peer, struct gw_device device, int remote_index, struct
     return status;
 }
 
-int gw_self_test_run(struct gw_local_link *link, struct gw_device device,
+int gw_self_test_run(struct gw_local_conn *conn, struct gw_device device,
                      const struct gw_target *target, struct gw_reader *answer)
 {
     bool passed = true;
 
     int status =
-        gw_read_u8(answer) ? test(link->peer, device, target->device.index, answer, &passed) : 0;
+        gw_read_u8(answer) ? test(conn->peer, device, target->device.index, answer, &passed) : 0;
     if (status)
         return status;
     struct result *result = malloc(sizeof *result);
@@ -193,6 +193,6 @@ int gw_self_test_run(struct gw_local_link *link, struct gw_device device,
         return gw_fail_memory();
     *result =
         (struct result){.device = device, .remote_index = target->device.index, .passed = passed};
-    gw_chain_append(&link->tested, &result->link);
+    gw_chain_append(&conn->tested, &result->link);
     return 0;
 }

@@ -24,67 +24,67 @@ static int cost(const struct gw_rail *rail, const struct gw_reach *ours,
 }
 
 /* More than UNUSABLE if no rail is up. */
-static int least_cost(struct gw_verbs_link *link, const struct gw_reach *ours,
+static int least_cost(struct gw_verbs_conn *conn, const struct gw_reach *ours,
                       const struct gw_reach *theirs)
 {
     int least = INT_MAX;
 
-    GW_EACH (struct gw_rail, rail, &link->proven, proven_link) {
+    GW_EACH (struct gw_rail, rail, &conn->connected_rails, connected_link) {
         if (rail->state == GW_RAIL_UP)
             least = GW_MIN(least, cost(rail, ours, theirs));
     }
     return least;
 }
 
-enum gw_way gw_best_way(struct gw_verbs_link *link, const struct gw_reach *ours,
-                        const struct gw_reach *theirs)
+enum gw_path_class gw_best_path_class(struct gw_verbs_conn *conn, const struct gw_reach *ours,
+                                      const struct gw_reach *theirs)
 {
-    int least = least_cost(link, ours, theirs);
+    int least = least_cost(conn, ours, theirs);
 
     if (least >= UNUSABLE)
-        return least == UNUSABLE ? GW_WAY_NONE : GW_WAY_RAILS_DOWN;
-    return least < STAGING_COST ? GW_WAY_DIRECT : GW_WAY_STAGED;
+        return least == UNUSABLE ? GW_CLASS_NONE : GW_CLASS_RAILS_DOWN;
+    return least < STAGING_COST ? GW_CLASS_DIRECT : GW_CLASS_STAGED;
 }
 
 static int cost_if_tried(const struct gw_rail *rail, const struct gw_reach *ours,
                          const struct gw_reach *theirs, int64_t now)
 {
-    bool resting = rail->state == GW_RAIL_IDLE && (rail->proven_link.chain || now < rail->due);
+    bool resting = rail->state == GW_RAIL_IDLE && (rail->connected_link.chain || now < rail->due);
     return rail->affinity < 0 || resting ? UNUSABLE : cost(rail, ours, theirs);
 }
 
-static void want_better(struct gw_verbs_link *link, const struct gw_reach *ours,
+static void want_better(struct gw_verbs_conn *conn, const struct gw_reach *ours,
                         const struct gw_reach *theirs, int least, int64_t now)
 {
     int best = UNUSABLE;
 
-    for (int i = 0; i < link->rail_count; i++)
-        best = GW_MIN(best, cost_if_tried(&link->rails[i], ours, theirs, now));
+    for (int i = 0; i < conn->rail_count; i++)
+        best = GW_MIN(best, cost_if_tried(&conn->rails[i], ours, theirs, now));
     if (best >= GW_MIN(least, UNUSABLE))
         return;
-    for (int i = 0; i < link->rail_count; i++)
-        if (cost_if_tried(&link->rails[i], ours, theirs, now) == best)
-            gw_rail_want(&link->rails[i]);
+    for (int i = 0; i < conn->rail_count; i++)
+        if (cost_if_tried(&conn->rails[i], ours, theirs, now) == best)
+            gw_rail_want(&conn->rails[i]);
 }
 
-struct gw_rail *gw_choose_rail(struct gw_verbs_link *link, const struct gw_reach *ours,
+struct gw_rail *gw_choose_rail(struct gw_verbs_conn *conn, const struct gw_reach *ours,
                                const struct gw_reach *theirs, uint64_t bytes)
 {
-    int least = least_cost(link, ours, theirs);
+    int least = least_cost(conn, ours, theirs);
     int64_t now = gw_now();
     struct gw_rail *best = NULL;
     double efficiency = 0;
     double soonest = 0;
 
     if (least > 0)
-        want_better(link, ours, theirs, least, now);
-    GW_EACH (struct gw_rail, rail, &link->proven, proven_link) {
-        efficiency = GW_MAX(efficiency, gw_pace_efficiency(&rail->pace, now));
+        want_better(conn, ours, theirs, least, now);
+    GW_EACH (struct gw_rail, rail, &conn->connected_rails, connected_link) {
+        efficiency = GW_MAX(efficiency, gw_rate_efficiency(&rail->rate, now));
     }
-    GW_EACH (struct gw_rail, rail, &link->proven, proven_link) {
+    GW_EACH (struct gw_rail, rail, &conn->connected_rails, connected_link) {
         if (rail->state != GW_RAIL_UP || least >= UNUSABLE || cost(rail, ours, theirs) != least)
             continue;
-        double time = gw_pace_finish_time(&rail->pace, bytes, efficiency > 0 ? efficiency : 1,
+        double time = gw_rate_finish_time(&rail->rate, bytes, efficiency > 0 ? efficiency : 1,
                                           rail->posted.first != NULL, now);
         if (!best || time < soonest) {
             best = rail;

@@ -3,18 +3,18 @@
 #ifndef GW_ENGINE_VERBS_CHOICE_H
 #define GW_ENGINE_VERBS_CHOICE_H
 
-#include "engine/verbs/link.h"
-#include "engine/verbs/pins.h"
+#include "engine/verbs/connection.h"
+#include "engine/verbs/mrs.h"
 
 /* From best to worst. */
-enum gw_way { GW_WAY_DIRECT, GW_WAY_STAGED, GW_WAY_NONE, GW_WAY_RAILS_DOWN };
+enum gw_path_class { GW_CLASS_DIRECT, GW_CLASS_STAGED, GW_CLASS_NONE, GW_CLASS_RAILS_DOWN };
 
 /* With the lock held: the best that the rails that are up offer. */
-enum gw_way gw_best_way(struct gw_verbs_link *link, const struct gw_reach *ours,
-                        const struct gw_reach *theirs);
+enum gw_path_class gw_best_path_class(struct gw_verbs_conn *conn, const struct gw_reach *ours,
+                                      const struct gw_reach *theirs);
 
 /* On the control thread. NULL if none that is up reaches both ends. Asks for any better one. */
-struct gw_rail *gw_choose_rail(struct gw_verbs_link *link, const struct gw_reach *ours,
+struct gw_rail *gw_choose_rail(struct gw_verbs_conn *conn, const struct gw_reach *ours,
                                const struct gw_reach *theirs, uint64_t bytes);
 
 #endif

@@ -11,20 +11,20 @@
 
 #define PAGE_BYTES (64 * GW_KIB) /* the least that GPUs map for a NIC */
 
-struct gw_flusher {
-    struct gw_flusher *next;
+struct gw_flush_buffer {
+    struct gw_flush_buffer *next;
     struct gw_device device;
     const struct gw_memory_ops *ops;
     bool driver_flushes;
     void *page;
     struct gw_registration *on_port[GW_MAX_RDMA_PORTS]; /* the first that worked */
-    enum verdict { UNTRIED, WORKS, LOSES_BYTES } verdicts[GW_MAX_RDMA_PORTS][GW_METHODS];
+    enum result { UNTRIED, WORKS, LOSES_BYTES } results[GW_MAX_RDMA_PORTS][GW_METHODS];
 };
 
-static int open_flusher(struct gw_verbs *verbs, struct gw_device device,
-                        struct gw_flusher **flusher)
+static int open_flush_buffer(struct gw_verbs *verbs, struct gw_device device,
+                             struct gw_flush_buffer **flush_buffer)
 {
-    struct gw_flusher *made = calloc(1, sizeof *made);
+    struct gw_flush_buffer *made = calloc(1, sizeof *made);
     if (!made)
         return gw_fail_memory();
     made->device = device;
@@ -37,15 +37,15 @@ static int open_flusher(struct gw_verbs *verbs, struct gw_device device,
         free(made);
         return status;
     }
-    made->next = verbs->flushers;
-    verbs->flushers = *flusher = made;
+    made->next = verbs->flush_buffers;
+    verbs->flush_buffers = *flush_buffer = made;
     return 0;
 }
 
-static int judge(struct gw_flusher *flusher, const struct gw_port *port,
-                 const struct gw_registration *page, enum verdict *verdict)
+static int judge(struct gw_flush_buffer *flush_buffer, const struct gw_port *port,
+                 const struct gw_registration *page, enum result *result)
 {
-    struct gw_spot spot = {(uintptr_t)flusher->page, page->parts.at->pinned.local_key};
+    struct gw_spot spot = {(uintptr_t)flush_buffer->page, page->chunks.at->mr.local_key};
     uint8_t sent[GW_LOOPBACK_BYTES];
     uint8_t seen[GW_LOOPBACK_BYTES];
 
@@ -53,46 +53,46 @@ static int judge(struct gw_flusher *flusher, const struct gw_port *port,
     if (status)
         return status;
     int moved = gw_loopback_write(port, sent, spot);
-    if (moved == 0 &&
-        ((status = gw_flush(flusher)) ||
-         (status = flusher->ops->copy(flusher->device.index, seen, flusher->page, sizeof seen))))
+    if (moved == 0 && ((status = gw_flush(flush_buffer)) ||
+                       (status = flush_buffer->ops->copy(flush_buffer->device.index, seen,
+                                                         flush_buffer->page, sizeof seen))))
         return status;
-    *verdict = moved == -ENOTCONN || (moved == 0 && memcmp(sent, seen, sizeof sent) == 0)
-                   ? WORKS
-                   : LOSES_BYTES;
+    *result = moved == -ENOTCONN || (moved == 0 && memcmp(sent, seen, sizeof sent) == 0)
+                  ? WORKS
+                  : LOSES_BYTES;
     return 0;
 }
 
-static int try_port(struct gw_flusher *flusher, struct gw_verbs *verbs, int port,
+static int try_port(struct gw_flush_buffer *flush_buffer, struct gw_verbs *verbs, int port,
                     enum gw_method method)
 {
-    enum verdict *verdict = &flusher->verdicts[port][method];
+    enum result *result = &flush_buffer->results[port][method];
     struct gw_registration *page;
 
     int status =
-        gw_registration_open_by(&verbs->ports[port], flusher->device, flusher->page, PAGE_BYTES,
-                                GW_PIN_WRITABLE | GW_PIN_PEER_READ, method, &page);
+        gw_registration_open_by(&verbs->ports[port], flush_buffer->device, flush_buffer->page,
+                                PAGE_BYTES, GW_MR_LOCAL_WRITE | GW_MR_REMOTE_READ, method, &page);
     if (status)
         return status;
-    status = judge(flusher, &verbs->ports[port], page, verdict);
-    if (*verdict == WORKS && !flusher->on_port[port])
-        flusher->on_port[port] = page;
+    status = judge(flush_buffer, &verbs->ports[port], page, result);
+    if (*result == WORKS && !flush_buffer->on_port[port])
+        flush_buffer->on_port[port] = page;
     else
         gw_registration_close(page);
     return status;
 }
 
-int gw_flusher_prepare(struct gw_verbs *verbs, struct gw_device device, int port,
-                       enum gw_method method, struct gw_flusher **flusher)
+int gw_flush_buffer_prepare(struct gw_verbs *verbs, struct gw_device device, int port,
+                            enum gw_method method, struct gw_flush_buffer **flush_buffer)
 {
     pthread_mutex_lock(&verbs->node->staging.setup);
-    struct gw_flusher *found = verbs->flushers;
+    struct gw_flush_buffer *found = verbs->flush_buffers;
     while (found && !gw_same_device(found->device, device))
         found = found->next;
-    int status = found ? 0 : open_flusher(verbs, device, &found);
-    if (status == 0 && found->verdicts[port][method] == UNTRIED)
+    int status = found ? 0 : open_flush_buffer(verbs, device, &found);
+    if (status == 0 && found->results[port][method] == UNTRIED)
         status = try_port(found, verbs, port, method);
-    bool works = status == 0 && found->verdicts[port][method] == WORKS;
+    bool works = status == 0 && found->results[port][method] == WORKS;
     pthread_mutex_unlock(&verbs->node->staging.setup);
 
     if (status)
@@ -100,45 +100,47 @@ int gw_flusher_prepare(struct gw_verbs *verbs, struct gw_device device, int port
     if (!works)
         return gw_fail(-EIO, "it registers, but what %s writes does not reach the GPU",
                        verbs->ports[port].device);
-    *flusher = found;
+    *flush_buffer = found;
     return 0;
 }
 
-void gw_flushers_close(struct gw_verbs *verbs)
+void gw_flush_buffers_close(struct gw_verbs *verbs)
 {
-    for (struct gw_flusher *flusher; (flusher = verbs->flushers);) {
-        verbs->flushers = flusher->next;
+    for (struct gw_flush_buffer *flush_buffer; (flush_buffer = verbs->flush_buffers);) {
+        verbs->flush_buffers = flush_buffer->next;
         for (int port = 0; port < verbs->port_count; port++)
-            gw_registration_close(flusher->on_port[port]);
-        flusher->ops->free(flusher->device.index, flusher->page);
-        free(flusher);
+            gw_registration_close(flush_buffer->on_port[port]);
+        flush_buffer->ops->free(flush_buffer->device.index, flush_buffer->page);
+        free(flush_buffer);
     }
 }
 
-struct gw_spot gw_flusher_for_peer(const struct gw_flusher *flusher, int port)
+struct gw_spot gw_flush_buffer_for_peer(const struct gw_flush_buffer *flush_buffer, int port)
 {
-    return (struct gw_spot){(uintptr_t)flusher->page,
-                            flusher->on_port[port]->parts.at->pinned.remote_key};
+    return (struct gw_spot){(uintptr_t)flush_buffer->page,
+                            flush_buffer->on_port[port]->chunks.at->mr.remote_key};
 }
 
-struct gw_spot gw_flusher_for_us(const struct gw_flusher *flusher, int port)
+struct gw_spot gw_flush_buffer_for_us(const struct gw_flush_buffer *flush_buffer, int port)
 {
-    return (struct gw_spot){flusher->driver_flushes ? 0 : (uintptr_t)flusher->page,
-                            flusher->on_port[port]->parts.at->pinned.local_key};
+    return (struct gw_spot){flush_buffer->driver_flushes ? 0 : (uintptr_t)flush_buffer->page,
+                            flush_buffer->on_port[port]->chunks.at->mr.local_key};
 }
 
-int gw_flush(const struct gw_flusher *flusher)
+int gw_flush(const struct gw_flush_buffer *flush_buffer)
 {
-    return flusher->driver_flushes ? flusher->ops->rdma_flush(flusher->device.index) : 0;
+    return flush_buffer->driver_flushes ? flush_buffer->ops->rdma_flush(flush_buffer->device.index)
+                                        : 0;
 }
 
 int gw_flush_device(const gw_peer *peer, struct gw_device device)
 {
-    const struct gw_flusher *flusher = peer->verbs ? peer->node->verbs->flushers : NULL;
+    const struct gw_flush_buffer *flush_buffer =
+        peer->verbs ? peer->node->verbs->flush_buffers : NULL;
 
-    while (flusher && !gw_same_device(flusher->device, device))
-        flusher = flusher->next;
-    int status = flusher ? gw_flush(flusher) : 0;
+    while (flush_buffer && !gw_same_device(flush_buffer->device, device))
+        flush_buffer = flush_buffer->next;
+    int status = flush_buffer ? gw_flush(flush_buffer) : 0;
     return status ? gw_fail(status, "cannot flush RDMA writes to %s: %s", GW_DEVICE_TEXT(device),
                             gw_error())
                   : 0;

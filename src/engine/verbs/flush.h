@@ -16,16 +16,16 @@
  * succeed where the bus then drops the bytes, so it also has the NIC write to the page. Without the
  * lock.
  */
-int gw_flusher_prepare(struct gw_verbs *verbs, struct gw_device device, int port,
-                       enum gw_method method, struct gw_flusher **flusher);
-void gw_flushers_close(struct gw_verbs *verbs);
+int gw_flush_buffer_prepare(struct gw_verbs *verbs, struct gw_device device, int port,
+                            enum gw_method method, struct gw_flush_buffer **flush_buffer);
+void gw_flush_buffers_close(struct gw_verbs *verbs);
 
-struct gw_spot gw_flusher_for_peer(const struct gw_flusher *flusher, int port);
+struct gw_spot gw_flush_buffer_for_peer(const struct gw_flush_buffer *flush_buffer, int port);
 /* The address is 0 where gw_flush is enough for what our own READs bring. */
-struct gw_spot gw_flusher_for_us(const struct gw_flusher *flusher, int port);
+struct gw_spot gw_flush_buffer_for_us(const struct gw_flush_buffer *flush_buffer, int port);
 
 /* The driver's part. */
-int gw_flush(const struct gw_flusher *flusher);
+int gw_flush(const struct gw_flush_buffer *flush_buffer);
 
 /*
  * A notification lists the GPUs that its sender has written to by RDMA since the last one, and the

@@ -7,10 +7,10 @@
 #include "engine/peer.h"
 #include "engine/remote.h"
 #include "engine/request.h"
+#include "engine/verbs/bounce_initiator.h"
 #include "engine/verbs/choice.h"
 #include "engine/verbs/flush.h"
-#include "engine/verbs/keys.h"
-#include "engine/verbs/loan.h"
+#include "engine/verbs/rkeys.h"
 #include "engine/verbs/work.h"
 
 #include <stdlib.h>
@@ -24,7 +24,7 @@
 
 #define SILENCE_LIMIT (15 * GW_SECOND)
 /* Under the time for which an owner lends a buffer, and waits for a region to be let go. */
-#define SILENCE_LIMIT_WITH_LOAN (5 * GW_SECOND)
+#define SILENCE_LIMIT_WITH_BOUNCE (5 * GW_SECOND)
 #define SILENCE_LIMIT_WHEN_ENDING GW_SECOND
 
 static bool is_staged(const struct gw_move *move)
@@ -32,9 +32,9 @@ static bool is_staged(const struct gw_move *move)
     return move->stages_here || move->stages_there;
 }
 
-static void schedule(struct gw_verbs_link *link)
+static void schedule(struct gw_verbs_conn *conn)
 {
-    gw_loop_post(&link->peer->node->control, &link->pump);
+    gw_loop_post(&conn->peer->node->control, &conn->progress);
 }
 
 /* ---- Letting go ---- */
@@ -60,17 +60,17 @@ static void leave_rail(struct gw_move *move)
 {
     leave_nic(move);
     return_buffer(move);
-    if (move->loan == GW_LOAN_HELD)
-        gw_loan_release(move, false);
+    if (move->bounce_state == GW_BOUNCE_IN_USE)
+        gw_bounce_release(move, false);
     if (move->rail) {
-        move->rail->pace.bytes_out -= move->slice->local.bytes;
+        move->rail->rate.bytes_out -= move->slice->local.bytes;
         move->rail->moves--;
-        move->link->staged_moves -= is_staged(move);
+        move->conn->staged_moves -= is_staged(move);
     }
     move->rail = NULL;
     gw_unlink(&move->step_link);
-    gw_unlink(&move->claim.link);
-    schedule(move->link);
+    gw_unlink(&move->waiter.link);
+    schedule(move->conn);
 }
 
 static struct gw_slice *free_move(struct gw_move *move)
@@ -96,7 +96,7 @@ static void put_first(struct gw_chain *chain, struct gw_move *move)
 static void start_again(struct gw_move *move)
 {
     leave_rail(move);
-    put_first(&move->link->waiting, move);
+    put_first(&move->conn->waiting, move);
 }
 
 static bool writes_directly(const struct gw_move *move)
@@ -111,9 +111,9 @@ static void allow_for_stray_packets(const struct gw_move *move)
         gw_expiry_extend(move->slice->request, gw_now() + GW_SLICE_LIFETIME);
 }
 
-void gw_moves_discard(struct gw_verbs_link *link)
+void gw_moves_discard(struct gw_verbs_conn *conn)
 {
-    GW_EACH (struct gw_move, move, &link->moves, all_link) {
+    GW_EACH (struct gw_move, move, &conn->moves, all_link) {
         allow_for_stray_packets(move);
         gw_slice_lose(free_move(move));
     }
@@ -133,7 +133,7 @@ void gw_moves_recall(struct gw_rail *rail)
 
 void gw_moves_retry(struct gw_rail *rail)
 {
-    gw_node *node = rail->link->peer->node;
+    gw_node *node = rail->conn->peer->node;
 
     GW_EACH (struct gw_move, move, &rail->fenced, step_link) {
         enum gw_path path = is_staged(move) ? GW_PATH_STAGED : GW_PATH_DIRECT;
@@ -154,7 +154,7 @@ static void make_postable(struct gw_move *move)
         return;
     }
     gw_chain_append(&move->rail->postable, &move->step_link);
-    schedule(move->link);
+    schedule(move->conn);
 }
 
 static void copied(struct gw_buffer *buffer, int status)
@@ -167,9 +167,9 @@ static void copied(struct gw_buffer *buffer, int status)
         make_postable(move);
 }
 
-static void buffer_granted(struct gw_claim *claim, struct gw_buffer *buffer)
+static void buffer_ready(struct gw_buffer_waiter *waiter, struct gw_buffer *buffer)
 {
-    struct gw_move *move = GW_OWNER(claim, struct gw_move, claim);
+    struct gw_move *move = GW_OWNER(waiter, struct gw_move, waiter);
 
     move->buffer = buffer;
     buffer->holder = move;
@@ -183,15 +183,15 @@ static void buffer_granted(struct gw_claim *claim, struct gw_buffer *buffer)
 static void prepare_local_end(struct gw_move *move)
 {
     if (move->stages_here)
-        gw_stager_claim(gw_verbs_stager(move->link->verbs, GW_OWN_STAGER), &move->claim);
+        gw_bounce_pool_wait(gw_verbs_pool(move->conn->verbs, GW_INITIATOR_POOL), &move->waiter);
     else
         make_postable(move);
 }
 
-int gw_on_grant(gw_peer *peer, struct gw_reader *message)
+int gw_on_bounce_ready(gw_peer *peer, struct gw_reader *message)
 {
     struct gw_move *move;
-    int status = gw_loan_read_grant(peer, message, &move);
+    int status = gw_bounce_read_ready(peer, message, &move);
 
     if (!move)
         return status;
@@ -202,10 +202,10 @@ int gw_on_grant(gw_peer *peer, struct gw_reader *message)
     return 0;
 }
 
-int gw_on_settled(gw_peer *peer, struct gw_reader *message)
+int gw_on_bounce_done(gw_peer *peer, struct gw_reader *message)
 {
     struct gw_move *move;
-    int status = gw_loan_read_settled(peer, message, &move);
+    int status = gw_bounce_read_done(peer, message, &move);
 
     if (!move)
         return status;
@@ -222,15 +222,15 @@ int gw_on_settled(gw_peer *peer, struct gw_reader *message)
 
 static bool do_without_rail(struct gw_move *move, bool hopeless)
 {
-    struct gw_verbs_link *link = move->link;
-    int64_t limit = GW_MAX(link->railless_since, move->slice->request->offered_at) + RAIL_PATIENCE;
+    struct gw_verbs_conn *conn = move->conn;
+    int64_t limit = GW_MAX(conn->railless_since, move->slice->request->offered_at) + RAIL_PATIENCE;
 
-    if (link->peer->lane_count) {
+    if (conn->peer->lane_count) {
         gw_route_divert(free_move(move));
     } else if (hopeless || gw_now() >= limit) {
-        finish(move, gw_fail(-EIO, "no rail can carry the transfer: %s", link->peer->rail_fault));
+        finish(move, gw_fail(-EIO, "no rail can carry the transfer: %s", conn->peer->rail_fault));
     } else {
-        gw_link_review_by(link, limit);
+        gw_verbs_schedule_by(conn, limit);
         return false;
     }
     return true;
@@ -238,64 +238,64 @@ static bool do_without_rail(struct gw_move *move, bool hopeless)
 
 static bool place(struct gw_move *move)
 {
-    struct gw_verbs_link *link = move->link;
+    struct gw_verbs_conn *conn = move->conn;
     struct gw_slice *slice = move->slice;
-    struct gw_reach ours = gw_pins_reach(slice->region);
-    const struct gw_reach *theirs = &slice->target->keys->reach;
+    struct gw_reach ours = gw_mrs_reach(slice->region);
+    const struct gw_reach *theirs = &slice->target->rkeys->reach;
 
     if (gw_gate_is_closed(slice->local.gate)) {
         finish(move, -ECANCELED);
         return true;
     }
     /* A slice that has brought down rail after rail is itself the trouble. */
-    if (move->attempts > link->verbs->port_count + link->far_count)
+    if (move->attempts > conn->verbs->port_count + conn->far_count)
         return do_without_rail(move, true);
     if (slice->packed)
         ours.direct = 0;
-    struct gw_rail *rail = gw_choose_rail(link, &ours, theirs, slice->local.bytes);
-    if (!rail && !link->railless_since)
-        link->railless_since = gw_now();
+    struct gw_rail *rail = gw_choose_rail(conn, &ours, theirs, slice->local.bytes);
+    if (!rail && !conn->railless_since)
+        conn->railless_since = gw_now();
     if (!rail)
         return do_without_rail(move, false);
 
-    link->railless_since = 0;
+    conn->railless_since = 0;
     move->stages_here = !(ours.direct >> rail->port & 1);
     move->stages_there = !(theirs->direct >> rail->far_port & 1);
     bool staged = is_staged(move);
-    if (rail->pace.bytes_out >= WINDOW_BYTES || rail->moves >= WINDOW_MOVES ||
-        (staged && link->staged_moves == GW_LEASE_SLOTS))
+    if (rail->rate.bytes_out >= WINDOW_BYTES || rail->moves >= WINDOW_MOVES ||
+        (staged && conn->staged_moves == GW_BOUNCE_SLOTS))
         return false;
     move->rail = rail;
-    rail->pace.bytes_out += slice->local.bytes;
+    rail->rate.bytes_out += slice->local.bytes;
     rail->moves++;
-    link->staged_moves += staged;
+    conn->staged_moves += staged;
     if (staged)
         gw_route_note_staged(slice);
     if (move->stages_there)
-        gw_loan_ask(move);
+        gw_bounce_request(move);
     else
         prepare_local_end(move);
     return true;
 }
 
-static struct gw_move *next_waiting(struct gw_verbs_link *link)
+static struct gw_move *next_waiting(struct gw_verbs_conn *conn)
 {
     struct gw_slice *slice;
 
-    while (!link->waiting.first && (slice = gw_slice_take(&link->intake))) {
+    while (!conn->waiting.first && (slice = gw_slice_take(&conn->intake))) {
         struct gw_move *move = malloc(sizeof *move);
         if (!move) {
             gw_slice_finish(slice, gw_fail_memory());
             continue;
         }
-        *move = (struct gw_move){.link = link,
+        *move = (struct gw_move){.conn = conn,
                                  .slice = slice,
                                  .lifetime = GW_SLICE_LIFETIME,
-                                 .claim.granted = buffer_granted};
-        gw_chain_append(&link->moves, &move->all_link);
-        gw_chain_append(&link->waiting, &move->step_link);
+                                 .waiter.ready = buffer_ready};
+        gw_chain_append(&conn->moves, &move->all_link);
+        gw_chain_append(&conn->waiting, &move->step_link);
     }
-    return GW_POP(&link->waiting, struct gw_move, step_link);
+    return GW_POP(&conn->waiting, struct gw_move, step_link);
 }
 
 /* ---- Posting ---- */
@@ -317,13 +317,13 @@ static int clear_to_post(struct gw_move *move)
         return 0;
     leave_nic(move);
     return rail->posted.first ? -EAGAIN
-                              : gw_fail(-E2BIG, "a region is registered in too many small parts");
+                              : gw_fail(-E2BIG, "a region is registered in too many small chunks");
 }
 
 /* Gives -EAGAIN when there was nothing to post, or no room. */
 static int post_chain(struct gw_rail *rail)
 {
-    struct gw_landing landing = {0};
+    struct gw_flush_read flush_read = {0};
     uint64_t bytes = 0;
     size_t count = 0;
     struct gw_move *move;
@@ -334,12 +334,12 @@ static int post_chain(struct gw_rail *rail)
             finish(move, status);
             continue;
         }
-        if (status || (count && !gw_same_landing(landing, gw_work_landing(move)))) {
+        if (status || (count && !gw_same_flush_read(flush_read, gw_work_flush_read(move)))) {
             leave_nic(move);
             put_first(&rail->postable, move);
             break;
         }
-        landing = gw_work_landing(move);
+        flush_read = gw_work_flush_read(move);
         gw_work_add(move);
         bytes += move->slice->local.bytes;
         count++;
@@ -349,7 +349,7 @@ static int post_chain(struct gw_rail *rail)
         return -EAGAIN;
 
     uint64_t ticket;
-    int status = gw_work_post(rail, landing, &ticket);
+    int status = gw_work_post(rail, flush_read, &ticket);
     for (struct gw_link *at = rail->posted.last; count--; at = at->previous) {
         move = GW_OWNER(at, struct gw_move, step_link);
         move->ticket = ticket;
@@ -358,20 +358,20 @@ static int post_chain(struct gw_rail *rail)
     return status;
 }
 
-void gw_moves_advance(struct gw_verbs_link *link)
+void gw_moves_advance(struct gw_verbs_conn *conn)
 {
     struct gw_move *move;
 
-    if (link->peer->state != GW_PEER_CONNECTED)
+    if (conn->peer->state != GW_PEER_CONNECTED)
         return;
-    while ((move = next_waiting(link)) && place(move))
+    while ((move = next_waiting(conn)) && place(move))
         continue;
     if (move)
-        put_first(&link->waiting, move);
+        put_first(&conn->waiting, move);
     /* A chain for each rail in turn, so that none waits while another is filled. */
     for (bool posted = true; posted;) {
         posted = false;
-        GW_EACH (struct gw_rail, rail, &link->proven, proven_link) {
+        GW_EACH (struct gw_rail, rail, &conn->connected_rails, connected_link) {
             int status = post_chain(rail);
             if (status && status != -EAGAIN)
                 gw_rail_fail(rail);
@@ -385,22 +385,22 @@ void gw_moves_advance(struct gw_verbs_link *link)
 static void complete(struct gw_move *move)
 {
     struct gw_slice *slice = move->slice;
-    const struct gw_flusher *flusher = gw_pins_flusher(slice->region);
+    const struct gw_flush_buffer *flush_buffer = gw_mrs_flush_buffer(slice->region);
 
     if (!slice->put && !move->stages_here) {
-        finish(move, flusher ? gw_flush(flusher) : 0);
+        finish(move, flush_buffer ? gw_flush(flush_buffer) : 0);
         return;
     }
     leave_nic(move);
     if (writes_directly(move)) {
-        gw_note_unflushed(move->link->peer, slice->target->device);
+        gw_note_unflushed(move->conn->peer, slice->target->device);
         finish(move, 0);
     } else if (slice->put) {
         return_buffer(move);
-        gw_loan_release(move, true);
+        gw_bounce_release(move, true);
     } else {
         if (move->stages_there)
-            gw_loan_release(move, false);
+            gw_bounce_release(move, false);
         gw_buffer_scatter(move->buffer, &slice->local, 0, slice->local.bytes);
     }
 }
@@ -417,7 +417,7 @@ uint64_t gw_moves_complete(struct gw_rail *rail, uint64_t ticket)
         complete(move);
     }
     if (bytes)
-        schedule(rail->link);
+        schedule(rail->conn);
     return bytes;
 }
 
@@ -427,7 +427,7 @@ bool gw_moves_are_overdue(struct gw_rail *rail, int64_t silence)
         return false;
     GW_EACH (struct gw_move, move, &rail->posted, step_link) {
         if (move->slice->target->stale || (move->entered && gw_gate_is_closed(move->entered)) ||
-            (move->stages_there && silence > SILENCE_LIMIT_WITH_LOAN))
+            (move->stages_there && silence > SILENCE_LIMIT_WITH_BOUNCE))
             return true;
     }
     return silence > SILENCE_LIMIT;

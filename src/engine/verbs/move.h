@@ -2,20 +2,20 @@
 /*
  * A move is a slice on its way over verbs. It gets a rail, and takes the steps that its ends need:
  *
- *   put: [lease a buffer of the peer] [gather into ours] WRITE [the peer scatters]
- *   get: [lease a buffer that the peer gathers into] READ [scatter from ours]
+ *   put: [get a bounce buffer of the peer] [gather into ours] WRITE [the peer scatters]
+ *   get: [get a bounce buffer that the peer gathers into] READ [scatter from ours]
  *
  * If the rail fails it starts again. All on the control thread.
  */
 #ifndef GW_ENGINE_VERBS_MOVE_H
 #define GW_ENGINE_VERBS_MOVE_H
 
-#include "engine/verbs/link.h"
+#include "engine/verbs/connection.h"
 
-enum gw_loan { GW_NO_LOAN, GW_LOAN_ASKED, GW_LOAN_HELD, GW_LOAN_SETTLING };
+enum gw_bounce_state { GW_NO_BOUNCE, GW_BOUNCE_REQUESTED, GW_BOUNCE_IN_USE, GW_BOUNCE_SCATTERING };
 
 struct gw_move {
-    struct gw_verbs_link *link;
+    struct gw_verbs_conn *conn;
     struct gw_link all_link;
     struct gw_link step_link;
     struct gw_slice *slice;
@@ -28,16 +28,16 @@ struct gw_move {
     uint64_t ticket;         /* not 0 while the NIC has it */
     struct gw_gate *entered; /* while the NIC may touch the local region, or write the remote */
 
-    struct gw_claim claim;
+    struct gw_buffer_waiter waiter;
     struct gw_buffer *buffer;
 
-    enum gw_loan loan;
+    enum gw_bounce_state bounce_state;
     int slot;
-    struct gw_spot lent;
+    struct gw_spot bounce;
 };
 
 /* Takes slices, gives them rails, and posts what is ready. */
-void gw_moves_advance(struct gw_verbs_link *link);
+void gw_moves_advance(struct gw_verbs_conn *conn);
 
 /* Ends the posted work up to a ticket, and gives its bytes. */
 uint64_t gw_moves_complete(struct gw_rail *rail, uint64_t ticket);
@@ -50,9 +50,9 @@ void gw_moves_recall(struct gw_rail *rail);
 void gw_moves_retry(struct gw_rail *rail);
 
 /* Once every queue pair is closed and no copy is under way. */
-void gw_moves_discard(struct gw_verbs_link *link);
+void gw_moves_discard(struct gw_verbs_conn *conn);
 
-int gw_on_grant(gw_peer *peer, struct gw_reader *message);
-int gw_on_settled(gw_peer *peer, struct gw_reader *message);
+int gw_on_bounce_ready(gw_peer *peer, struct gw_reader *message);
+int gw_on_bounce_done(gw_peer *peer, struct gw_reader *message);
 
 #endif

@@ -4,9 +4,9 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "base/sized.h"
+#include "engine/verbs/bounce_target.h"
 #include "engine/verbs/connector.h"
 #include "engine/verbs/flush.h"
-#include "engine/verbs/lease.h"
 
 #include <arpa/inet.h>
 #include <stdio.h>
@@ -37,12 +37,12 @@ static void on_completions(struct gw_watch *watch, uint32_t events)
 }
 
 /* Without this, both sides would learn of a dead port only when their retries had run out. */
-static void on_news(struct gw_watch *watch, uint32_t events)
+static void on_async_event(struct gw_watch *watch, uint32_t events)
 {
-    struct gw_port_watch *of = GW_OWNER(watch, struct gw_port_watch, news);
+    struct gw_port_watch *of = GW_OWNER(watch, struct gw_port_watch, async_events);
 
     (void)events;
-    if (gw_port_read_news(&of->verbs->ports[of->port]))
+    if (gw_port_read_async_events(&of->verbs->ports[of->port]))
         gw_rails_fail_on_port(of->verbs, of->port);
 }
 
@@ -53,35 +53,35 @@ int gw_verbs_watch(struct gw_verbs *verbs)
 
     for (int i = 0; i < verbs->port_count && status == 0; i++) {
         struct gw_port_watch *watch = &verbs->watches[i];
-        *watch = (struct gw_port_watch){{on_completions}, {on_news}, verbs, i};
+        *watch = (struct gw_port_watch){{on_completions}, {on_async_event}, verbs, i};
         status = gw_loop_watch(loop, gw_port_fd(&verbs->ports[i]), &watch->completions);
         if (status == 0)
-            status = gw_loop_watch(loop, gw_port_news_fd(&verbs->ports[i]), &watch->news);
+            status = gw_loop_watch(loop, gw_port_async_fd(&verbs->ports[i]), &watch->async_events);
     }
     return status;
 }
 
 static void unpin_staging(struct gw_verbs *verbs)
 {
-    for (int which = 0; which < GW_VERBS_STAGERS; which++)
+    for (int which = 0; which < GW_VERBS_POOLS; which++)
         for (int port = 0; port < verbs->port_count; port++)
-            gw_port_unpin(&verbs->staging_pins[which][port]);
+            gw_port_dereg_mr(&verbs->staging_mrs[which][port]);
 }
 
 static int pin_staging(struct gw_verbs *verbs, int buffers)
 {
-    static const unsigned rights[GW_VERBS_STAGERS] = {
-        [GW_OWN_STAGER] = GW_PIN_WRITABLE,
-        [GW_LENT_STAGER] = GW_PIN_WRITABLE | GW_PIN_PEER_READ | GW_PIN_PEER_WRITE,
+    static const unsigned rights[GW_VERBS_POOLS] = {
+        [GW_INITIATOR_POOL] = GW_MR_LOCAL_WRITE,
+        [GW_TARGET_POOL] = GW_MR_LOCAL_WRITE | GW_MR_REMOTE_READ | GW_MR_REMOTE_WRITE,
     };
     uint64_t length = (uint64_t)buffers * verbs->node->staging.buffer_size;
     int status = 0;
 
-    for (int which = 0; which < GW_VERBS_STAGERS; which++)
+    for (int which = 0; which < GW_VERBS_POOLS; which++)
         for (int port = 0; port < verbs->port_count && status == 0; port++)
             status =
-                gw_port_pin(&verbs->ports[port], gw_verbs_stager(verbs, which)->buffers[0].bytes,
-                            length, rights[which], &verbs->staging_pins[which][port]);
+                gw_port_reg_mr(&verbs->ports[port], gw_verbs_pool(verbs, which)->buffers[0].bytes,
+                               length, rights[which], &verbs->staging_mrs[which][port]);
     if (status)
         unpin_staging(verbs);
     return gw_explain_memlock(status);
@@ -94,11 +94,11 @@ int gw_verbs_prepare_staging(struct gw_verbs *verbs)
     pthread_mutex_lock(&verbs->node->staging.setup);
     if (!verbs->can_stage) {
         /* Under a low memlock limit, a short ring beats none. */
-        int buffers = gw_verbs_stager(verbs, GW_OWN_STAGER)->count;
+        int buffers = gw_verbs_pool(verbs, GW_INITIATOR_POOL)->count;
         while ((status = pin_staging(verbs, buffers)) && buffers > 1)
             buffers /= 2;
-        for (int which = 0; which < GW_VERBS_STAGERS && status == 0; which++)
-            gw_stager_shrink(gw_verbs_stager(verbs, which), buffers);
+        for (int which = 0; which < GW_VERBS_POOLS && status == 0; which++)
+            gw_bounce_pool_shrink(gw_verbs_pool(verbs, which), buffers);
         verbs->can_stage = status == 0;
     }
     pthread_mutex_unlock(&verbs->node->staging.setup);
@@ -110,7 +110,7 @@ void gw_verbs_close(struct gw_verbs *verbs)
     if (!verbs)
         return;
     gw_connectors_drain(verbs);
-    gw_flushers_close(verbs);
+    gw_flush_buffers_close(verbs);
     unpin_staging(verbs);
     gw_ports_close(verbs->ports, verbs->port_count);
     free(verbs);
@@ -122,12 +122,12 @@ int64_t gw_verbs_poll(struct gw_verbs *verbs)
 
     if (!verbs->can_stage)
         return sleep;
-    for (int which = 0; which < GW_VERBS_STAGERS; which++) {
-        int64_t copies = gw_stager_poll(gw_verbs_stager(verbs, which));
+    for (int which = 0; which < GW_VERBS_POOLS; which++) {
+        int64_t copies = gw_bounce_pool_poll(gw_verbs_pool(verbs, which));
         sleep = GW_MIN(sleep, copies);
     }
-    int64_t loans = gw_loans_poll(verbs);
-    return GW_MIN(sleep, loans);
+    int64_t bounces = gw_target_bounces_poll(verbs);
+    return GW_MIN(sleep, bounces);
 }
 
 int gw_rdma_info(int index, struct gw_rdma_info *info)

@@ -7,10 +7,10 @@
 #include "transport/verbs/port.h"
 
 /*
- * Buffers for our transfers are apart from those lent to peers. A slice takes the peer's first and
+ * Buffers for our transfers are apart from those that peers use. A slice takes the peer's first and
  * ours second, and ours never wait for a peer's CPU, so two nodes cannot deadlock.
  */
-enum { GW_OWN_STAGER, GW_LENT_STAGER, GW_VERBS_STAGERS };
+enum { GW_INITIATOR_POOL, GW_TARGET_POOL, GW_VERBS_POOLS };
 
 struct gw_verbs {
     gw_node *node;
@@ -18,20 +18,20 @@ struct gw_verbs {
     struct gw_port ports[GW_MAX_RDMA_PORTS];
     struct gw_port_watch {
         struct gw_watch completions;
-        struct gw_watch news;
+        struct gw_watch async_events;
         struct gw_verbs *verbs;
         int port;
     } watches[GW_MAX_RDMA_PORTS];
 
-    atomic_bool can_stage; /* set once the pins below are */
-    struct gw_pinned staging_pins[GW_VERBS_STAGERS][GW_MAX_RDMA_PORTS];
-    _Atomic(struct gw_flusher *) flushers;
+    atomic_bool can_stage; /* set once the MRs below are */
+    struct gw_mr staging_mrs[GW_VERBS_POOLS][GW_MAX_RDMA_PORTS];
+    _Atomic(struct gw_flush_buffer *) flush_buffers;
     int abandoned_connectors; /* under the lock */
 
     /* The control thread's own. */
-    struct gw_chain links;
+    struct gw_chain conns;
     struct gw_chain busy_rails;
-    struct gw_chain loans; /* leases that a peer has been granted, oldest first */
+    struct gw_chain bounces; /* buffers that peers are using, oldest first */
 };
 
 int gw_verbs_open(gw_node *node, const struct gw_options *options);
@@ -44,9 +44,9 @@ int64_t gw_verbs_poll(struct gw_verbs *verbs);
 /* Registers the staging buffers, the first time that some memory needs them. */
 int gw_verbs_prepare_staging(struct gw_verbs *verbs);
 
-static inline struct gw_stager *gw_verbs_stager(const struct gw_verbs *verbs, int which)
+static inline struct gw_bounce_pool *gw_verbs_pool(const struct gw_verbs *verbs, int which)
 {
-    return &verbs->node->staging.stagers[verbs->node->worker_count + which];
+    return &verbs->node->staging.pools[verbs->node->worker_count + which];
 }
 
 #endif

@@ -9,7 +9,7 @@
 #include "engine/peer.h"
 #include "engine/verbs/connector.h"
 #include "engine/verbs/move.h"
-#include "engine/verbs/trial.h"
+#include "engine/verbs/probe.h"
 
 #include <stdio.h>
 
@@ -23,10 +23,10 @@ enum word { OFFER = 1, ANSWER = 2, UP = 3, DOWN = 4, WANT = 5 };
 
 static const struct gw_port *port_of(const struct gw_rail *rail)
 {
-    return &rail->link->verbs->ports[rail->port];
+    return &rail->conn->verbs->ports[rail->port];
 }
 
-static void say(const struct gw_rail *rail, enum word word)
+static void send_type(const struct gw_rail *rail, enum word word)
 {
     struct gw_message message;
     struct gw_writer *writer = gw_message_start(&message, GW_RAIL);
@@ -40,16 +40,16 @@ static void say(const struct gw_rail *rail, enum word word)
         gw_write_u8(writer, rail->tried);
         gw_write_text(writer, gw_error());
     }
-    gw_send(rail->link->peer, &message);
+    gw_send(rail->conn->peer, &message);
 }
 
 static void log_change(const struct gw_rail *rail, enum gw_log_level level, const char *what,
                        const char *why)
 {
-    const struct gw_far_port *far_port = &rail->link->far_ports[rail->far_port];
+    const struct gw_far_port *far_port = &rail->conn->far_ports[rail->far_port];
 
     gw_log(level, "the rail from %s:%d to %s:%d of %s %s%s", port_of(rail)->device,
-           port_of(rail)->number, far_port->device, far_port->number, rail->link->peer->address,
+           port_of(rail)->number, far_port->device, far_port->number, rail->conn->peer->address,
            what, why);
 }
 
@@ -67,13 +67,13 @@ void gw_rail_close(struct gw_rail *rail)
 
 static void record_fault(struct gw_rail *rail)
 {
-    gw_peer *peer = rail->link->peer;
+    gw_peer *peer = rail->conn->peer;
     bool was_up = rail->state == GW_RAIL_UP;
 
     log_change(rail, was_up ? GW_LOG_WARN : GW_LOG_DEBUG,
                was_up ? "failed: " : "does not work: ", gw_error());
     gw_lock(peer->node);
-    if (was_up || !rail->link->proven.first)
+    if (was_up || !rail->conn->connected_rails.first)
         snprintf(peer->rail_fault, sizeof peer->rail_fault, "%s", gw_error());
     if (was_up) {
         rail->failures++;
@@ -86,22 +86,22 @@ static void rest(struct gw_rail *rail)
 {
     rail->state = GW_RAIL_IDLE;
     rail->pause = GW_MIN(GW_MAX(2 * rail->pause, FIRST_PAUSE), LONGEST_PAUSE);
-    rail->due = gw_now() + (rail->proven_link.chain ? rail->pause
-                            : rail->tried           ? PAUSE_IF_NEVER_WORKED
-                                                    : PAUSE_FOR_A_PORT);
+    rail->due = gw_now() + (rail->connected_link.chain ? rail->pause
+                            : rail->tried              ? PAUSE_IF_NEVER_WORKED
+                                                       : PAUSE_FOR_A_PORT);
     gw_moves_retry(rail);
-    gw_link_review(rail->link);
+    gw_verbs_schedule(rail->conn);
 }
 
 void gw_rail_fail(struct gw_rail *rail)
 {
     record_fault(rail);
     gw_rail_close(rail);
-    rail->state = GW_RAIL_FENCING;
+    rail->state = GW_RAIL_CLOSING;
     /* First: the peer must close its end before it hears that its buffers are free. */
-    say(rail, DOWN);
+    send_type(rail, DOWN);
     gw_moves_recall(rail);
-    gw_link_review(rail->link);
+    gw_verbs_schedule(rail->conn);
 }
 
 void gw_rails_fail_on_port(struct gw_verbs *verbs, int port)
@@ -109,12 +109,12 @@ void gw_rails_fail_on_port(struct gw_verbs *verbs, int port)
     char cause[GW_SENTENCE_SIZE];
 
     snprintf(cause, sizeof cause, "%s", gw_error());
-    GW_EACH (struct gw_verbs_link, link, &verbs->links, verbs_link) {
-        for (int far_port = 0; far_port < link->far_count; far_port++) {
-            struct gw_rail *rail = gw_link_rail(link, port, far_port);
-            if (rail->state == GW_RAIL_IDLE || rail->state == GW_RAIL_FENCING)
+    GW_EACH (struct gw_verbs_conn, conn, &verbs->conns, verbs_link) {
+        for (int far_port = 0; far_port < conn->far_count; far_port++) {
+            struct gw_rail *rail = gw_verbs_rail(conn, port, far_port);
+            if (rail->state == GW_RAIL_IDLE || rail->state == GW_RAIL_CLOSING)
                 continue;
-            /* A trial that is cut short says nothing about the pair. */
+            /* A probe that is cut short says nothing about the pair. */
             rail->tried &= rail->state == GW_RAIL_UP;
             gw_error_set("%s", cause);
             gw_rail_fail(rail);
@@ -128,7 +128,7 @@ static void on_down(struct gw_rail *rail, struct gw_reader *message)
 
     rail->tried &= gw_read_u8(message) != 0;
     gw_read_text(message, cause, sizeof cause);
-    if (rail->state != GW_RAIL_FENCING) {
+    if (rail->state != GW_RAIL_CLOSING) {
         gw_error_set("the peer says: %s", cause);
         gw_rail_fail(rail);
     }
@@ -139,25 +139,25 @@ static void on_down(struct gw_rail *rail, struct gw_reader *message)
 
 static void come_up(struct gw_rail *rail)
 {
-    struct gw_verbs_link *link = rail->link;
+    struct gw_verbs_conn *conn = rail->conn;
     uint32_t pieces;
     uint64_t bytes;
 
     /* A slice must fit whichever rail it ends up on. */
     gw_qp_limits(rail->qp, &pieces, &bytes);
-    link->intake.max_pieces = GW_MIN(link->intake.max_pieces, pieces);
-    link->intake.max_bytes = GW_MIN(link->intake.max_bytes, bytes);
-    gw_pace_start(&rail->pace,
-                  GW_MIN(port_of(rail)->megabits, link->far_ports[rail->far_port].megabits));
+    conn->intake.max_pieces = GW_MIN(conn->intake.max_pieces, pieces);
+    conn->intake.max_bytes = GW_MIN(conn->intake.max_bytes, bytes);
+    gw_rate_start(&rail->rate,
+                  GW_MIN(port_of(rail)->megabits, conn->far_ports[rail->far_port].megabits));
     log_change(rail, rail->failures ? GW_LOG_WARN : GW_LOG_DEBUG,
                rail->failures ? "works again" : "works", "");
 
-    gw_lock(link->peer->node);
+    gw_lock(conn->peer->node);
     rail->state = GW_RAIL_UP;
-    if (!rail->proven_link.chain)
-        gw_chain_append(&link->proven, &rail->proven_link);
-    gw_unlock(link->peer->node);
-    gw_link_review(link);
+    if (!rail->connected_link.chain)
+        gw_chain_append(&conn->connected_rails, &rail->connected_link);
+    gw_unlock(conn->peer->node);
+    gw_verbs_schedule(conn);
 }
 
 /* With a port that is down nothing is learnt about the pair. */
@@ -179,20 +179,20 @@ void gw_rail_try(struct gw_rail *rail)
         return;
     }
     rail->state = GW_RAIL_OFFERED;
-    rail->due = gw_now() + GW_TRIAL_TIME;
-    say(rail, OFFER);
+    rail->due = gw_now() + GW_PROBE_TIME;
+    send_type(rail, OFFER);
 }
 
 void gw_rail_want(struct gw_rail *rail)
 {
     if (rail->state != GW_RAIL_IDLE || rail->wanted || rail->affinity < 0 ||
-        rail->proven_link.chain)
+        rail->connected_link.chain)
         return;
     rail->wanted = true;
-    if (rail->link->leads)
-        gw_link_review(rail->link);
+    if (rail->conn->leads)
+        gw_verbs_schedule(rail->conn);
     else
-        say(rail, WANT);
+        send_type(rail, WANT);
 }
 
 static void on_address(struct gw_rail *rail, struct gw_reader *message)
@@ -204,7 +204,7 @@ static void on_address(struct gw_rail *rail, struct gw_reader *message)
         return;
     rail->wanted = false;
     if ((!rail->qp && open_queue_pair(rail)) ||
-        gw_connector_start(rail->link->verbs, rail->qp, &theirs, &rail->connected,
+        gw_connector_start(rail->conn->verbs, rail->qp, &theirs, &rail->connected,
                            &rail->connector)) {
         gw_rail_fail(rail);
         return;
@@ -216,7 +216,7 @@ static void on_address(struct gw_rail *rail, struct gw_reader *message)
 static void connected(struct gw_task *task)
 {
     struct gw_rail *rail = GW_OWNER(task, struct gw_rail, connected);
-    bool leads = rail->link->leads;
+    bool leads = rail->conn->leads;
     uint64_t ticket;
 
     int status = gw_connector_finish(rail->connector, &rail->qp);
@@ -225,52 +225,52 @@ static void connected(struct gw_task *task)
         gw_rail_fail(rail);
         return;
     }
-    rail->state = GW_RAIL_PROVING;
+    rail->state = GW_RAIL_READING;
     if (!leads) {
-        say(rail, ANSWER);
+        send_type(rail, ANSWER);
         return;
     }
-    gw_trial_read_posted(rail);
+    gw_probe_read_posted(rail);
     gw_rail_watch(rail);
 }
 
-void gw_rail_init(struct gw_verbs_link *link, int port, int far_port)
+void gw_rail_init(struct gw_verbs_conn *conn, int port, int far_port)
 {
-    *gw_link_rail(link, port, far_port) = (struct gw_rail){
-        .link = link,
+    *gw_verbs_rail(conn, port, far_port) = (struct gw_rail){
+        .conn = conn,
         .port = port,
         .far_port = far_port,
-        .affinity = gw_gid_affinity(&link->verbs->ports[port].gid, &link->far_ports[far_port].gid),
+        .affinity = gw_gid_affinity(&conn->verbs->ports[port].gid, &conn->far_ports[far_port].gid),
         .connected.run = connected,
     };
 }
 
 int gw_on_rail(gw_peer *peer, struct gw_reader *message)
 {
-    struct gw_verbs_link *link = peer->verbs;
+    struct gw_verbs_conn *conn = peer->verbs;
     int far_port = gw_read_u8(message);
     int port = gw_read_u8(message);
     enum word word = gw_read_u8(message);
 
-    /* Trials may still have been under way when the handshake gave verbs up. */
-    if (!link)
+    /* Probes may still have been under way when the handshake gave verbs up. */
+    if (!conn)
         return 0;
-    if (port >= link->verbs->port_count || far_port >= link->far_count)
+    if (port >= conn->verbs->port_count || far_port >= conn->far_count)
         return gw_fail_protocol("a rail between ports that do not exist");
-    struct gw_rail *rail = gw_link_rail(link, port, far_port);
+    struct gw_rail *rail = gw_verbs_rail(conn, port, far_port);
     enum gw_rail_state state = rail->state;
 
     if (word == DOWN && state != GW_RAIL_IDLE)
         on_down(rail, message);
-    else if (word == WANT && link->leads)
+    else if (word == WANT && conn->leads)
         gw_rail_want(rail);
-    else if (link->leads ? word == ANSWER && state == GW_RAIL_OFFERED
+    else if (conn->leads ? word == ANSWER && state == GW_RAIL_OFFERED
                          : word == OFFER && state == GW_RAIL_IDLE)
         on_address(rail, message);
-    else if (word == UP && !link->leads && state == GW_RAIL_PROVING)
+    else if (word == UP && !conn->leads && state == GW_RAIL_READING)
         come_up(rail);
-    else if (state != GW_RAIL_FENCING)
-        return gw_fail_protocol("a word about a rail out of its turn");
+    else if (state != GW_RAIL_CLOSING)
+        return gw_fail_protocol("a message about a rail in the wrong state");
     return 0;
 }
 
@@ -280,8 +280,8 @@ void gw_rail_watch(struct gw_rail *rail)
 {
     if (rail->busy_link.chain)
         return;
-    gw_chain_append(&rail->link->verbs->busy_rails, &rail->busy_link);
-    rail->pace.last_progress = gw_now();
+    gw_chain_append(&rail->conn->verbs->busy_rails, &rail->busy_link);
+    rail->rate.last_progress = gw_now();
 }
 
 static int poll_rail(struct gw_rail *rail)
@@ -290,21 +290,21 @@ static int poll_rail(struct gw_rail *rail)
 
     gw_qp_arm(rail->qp);
     int status = gw_qp_poll(rail->qp, &completed);
-    if (status || (rail->state == GW_RAIL_PROVING && completed == 0))
+    if (status || (rail->state == GW_RAIL_READING && completed == 0))
         return status;
-    if (rail->state == GW_RAIL_PROVING) {
-        say(rail, UP);
+    if (rail->state == GW_RAIL_READING) {
+        send_type(rail, UP);
         come_up(rail);
     }
     int64_t now = gw_now();
     uint64_t bytes = gw_moves_complete(rail, completed);
     if (bytes) {
-        gw_pace_progress(&rail->pace, bytes, now);
+        gw_rate_progress(&rail->rate, bytes, now);
         rail->pause = 0;
     }
     if (!rail->posted.first)
         gw_unlink(&rail->busy_link);
-    else if (gw_moves_are_overdue(rail, now - rail->pace.last_progress))
+    else if (gw_moves_are_overdue(rail, now - rail->rate.last_progress))
         return gw_fail(-EIO, "RDMA on %s has stopped completing", port_of(rail)->device);
     return 0;
 }

@@ -10,26 +10,26 @@
 #ifndef GW_ENGINE_VERBS_RAIL_H
 #define GW_ENGINE_VERBS_RAIL_H
 
-#include "engine/verbs/pace.h"
 #include "engine/verbs/ports.h"
+#include "engine/verbs/rate.h"
 #include "transport/verbs/queue_pair.h"
 
 enum gw_rail_state {
     GW_RAIL_IDLE,
     GW_RAIL_OFFERED,    /* the leader waits for an answer */
     GW_RAIL_CONNECTING, /* a connector has the queue pair */
-    GW_RAIL_PROVING,    /* the leader's READ is out */
+    GW_RAIL_READING,    /* the leader's READ is out */
     GW_RAIL_UP,
-    GW_RAIL_FENCING, /* we have said DOWN, and the peer has not */
+    GW_RAIL_CLOSING, /* we have said DOWN, and the peer has not */
 };
 
 struct gw_rail {
-    struct gw_verbs_link *link;
+    struct gw_verbs_conn *conn;
     int port;
     int far_port;
     int affinity; /* of the two addresses; -1 if they cannot reach each other */
     _Atomic enum gw_rail_state state;
-    struct gw_link proven_link;
+    struct gw_link connected_link;
     _Atomic uint64_t bytes_moved;
     _Atomic uint64_t failures;
 
@@ -39,7 +39,7 @@ struct gw_rail {
     struct gw_task connected;
     bool tried; /* with both ports up */
     bool wanted;
-    int64_t due;   /* during a trial its deadline; when idle, the earliest time for the next */
+    int64_t due;   /* during a probe its deadline; when idle, the earliest time for the next */
     int64_t pause; /* before trying again one that has worked */
 
     struct gw_link busy_link; /* while work is posted */
@@ -47,16 +47,16 @@ struct gw_rail {
     struct gw_chain posted;
     struct gw_chain fenced;
     uint32_t moves;
-    struct gw_pace pace;
+    struct gw_rate rate;
 };
 
-static inline bool gw_rail_is_on_trial(const struct gw_rail *rail)
+static inline bool gw_rail_is_probing(const struct gw_rail *rail)
 {
     enum gw_rail_state state = rail->state;
     return state > GW_RAIL_IDLE && state < GW_RAIL_UP;
 }
 
-void gw_rail_init(struct gw_verbs_link *link, int port, int far_port);
+void gw_rail_init(struct gw_verbs_conn *conn, int port, int far_port);
 
 /* For the leader, on an idle rail. */
 void gw_rail_try(struct gw_rail *rail);
@@ -66,7 +66,7 @@ void gw_rail_want(struct gw_rail *rail);
 /* The cause is gw_error's sentence. */
 void gw_rail_fail(struct gw_rail *rail);
 void gw_rails_fail_on_port(struct gw_verbs *verbs, int port);
-/* With no word to the peer, when the connection ends. */
+/* With no message to the peer, when the connection ends. */
 void gw_rail_close(struct gw_rail *rail);
 
 /* After posting: its completions are looked for from now on. */

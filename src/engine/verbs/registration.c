@@ -13,22 +13,21 @@ struct job {
     char *memory;
     uint64_t length;
     unsigned rights;
-    struct gw_vetting *vetting; /* or NULL */
-    const enum gw_method *only; /* NULL to try each */
+    struct gw_mr_self_test *self_test; /* or NULL */
+    const enum gw_method *only;        /* NULL to try each */
 };
 
 /* Registers up to `*length` bytes, and says how many. */
-typedef int pin_method(const struct job *job, char *start, uint64_t *length,
-                       struct gw_pinned *pinned);
+typedef int pin_method(const struct job *job, char *start, uint64_t *length, struct gw_mr *mr);
 
-static int pin_by_address(const struct job *job, char *start, uint64_t *length,
-                          struct gw_pinned *pinned)
+static int register_by_address(const struct job *job, char *start, uint64_t *length,
+                               struct gw_mr *mr)
 {
-    return gw_port_pin(job->port, start, *length, job->rights, pinned);
+    return gw_port_reg_mr(job->port, start, *length, job->rights, mr);
 }
 
-static int pin_by_dmabuf(const struct job *job, char *start, uint64_t *length,
-                         struct gw_pinned *pinned)
+static int register_by_dmabuf(const struct job *job, char *start, uint64_t *length,
+                              struct gw_mr *mr)
 {
     const struct gw_memory_ops *ops = gw_memory_ops(job->device.kind);
     struct gw_dmabuf dmabuf;
@@ -37,36 +36,36 @@ static int pin_by_dmabuf(const struct job *job, char *start, uint64_t *length,
     if (status)
         return status;
     *length = dmabuf.length;
-    status = gw_port_pin_dmabuf(job->port, dmabuf.fd, dmabuf.offset, start, *length, job->rights,
-                                pinned);
+    status =
+        gw_port_reg_dmabuf_mr(job->port, dmabuf.fd, dmabuf.offset, start, *length, job->rights, mr);
     /* The registration holds its own reference. */
     ops->dmabuf_close(dmabuf.fd);
     return status;
 }
 
-static void unpin_all(struct gw_parts *parts)
+static void unpin_all(struct gw_chunks *chunks)
 {
-    for (uint32_t i = 0; i < parts->count; i++)
-        gw_port_unpin(&parts->at[i].pinned);
-    free(parts->at);
-    *parts = (struct gw_parts){0};
+    for (uint32_t i = 0; i < chunks->count; i++)
+        gw_port_dereg_mr(&chunks->at[i].mr);
+    free(chunks->at);
+    *chunks = (struct gw_chunks){0};
 }
 
-static int make_room(struct gw_parts *parts)
+static int make_room(struct gw_chunks *chunks)
 {
-    if (parts->count == GW_MAX_PARTS)
-        return gw_fail(-E2BIG, "it would take more than %d registrations", GW_MAX_PARTS);
-    if (parts->count & (parts->count - 1))
+    if (chunks->count == GW_MAX_CHUNKS)
+        return gw_fail(-E2BIG, "it would take more than %d registrations", GW_MAX_CHUNKS);
+    if (chunks->count & (chunks->count - 1))
         return 0;
-    struct gw_part *grown = realloc(parts->at, GW_MAX(2 * parts->count, 1) * sizeof *grown);
+    struct gw_chunk *grown = realloc(chunks->at, GW_MAX(2 * chunks->count, 1) * sizeof *grown);
     if (!grown)
         return gw_fail_memory();
-    parts->at = grown;
+    chunks->at = grown;
     return 0;
 }
 
 /* Joints fall on page boundaries, so that no page is pinned twice. */
-static uint64_t longest_part(const struct job *job, uint64_t done)
+static uint64_t longest_chunk(const struct job *job, uint64_t done)
 {
     uint64_t most = job->port->max_registration;
     uint64_t page = gw_page_size();
@@ -76,19 +75,19 @@ static uint64_t longest_part(const struct job *job, uint64_t done)
     return most > page ? most - ((uintptr_t)job->memory + done + most) % page : most;
 }
 
-static int pin_all(const struct job *job, pin_method *pin, struct gw_parts *parts)
+static int pin_all(const struct job *job, pin_method *pin, struct gw_chunks *chunks)
 {
     for (uint64_t done = 0; done < job->length;) {
-        uint64_t length = longest_part(job, done);
-        int status = make_room(parts);
+        uint64_t length = longest_chunk(job, done);
+        int status = make_room(chunks);
         if (status == 0)
-            status = pin(job, job->memory + done, &length, &parts->at[parts->count].pinned);
+            status = pin(job, job->memory + done, &length, &chunks->at[chunks->count].mr);
         if (status) {
-            unpin_all(parts);
+            unpin_all(chunks);
             return status;
         }
         done += length;
-        parts->at[parts->count++].end = done;
+        chunks->at[chunks->count++].end = done;
     }
     return 0;
 }
@@ -100,16 +99,16 @@ static int register_host(const struct job *job, struct gw_registration *made)
         ((uintptr_t)job->memory | job->length) % gw_page_size())
         return gw_fail(-ENOTSUP, "on this kernel a forked child loses registered pages, and the "
                                  "region shares one with other data: make it whole pages");
-    return gw_explain_memlock(pin_all(job, pin_by_address, &made->parts));
+    return gw_explain_memlock(pin_all(job, register_by_address, &made->chunks));
 }
 
 static int try_method(const struct job *job, enum gw_method method, struct gw_registration *made)
 {
     made->method = method == GW_BY_DMABUF ? "dmabuf" : "peer memory";
-    int status =
-        pin_all(job, method == GW_BY_DMABUF ? pin_by_dmabuf : pin_by_address, &made->parts);
-    if (status == 0 && job->vetting && (status = job->vetting->approve(job->vetting, method)))
-        unpin_all(&made->parts);
+    int status = pin_all(job, method == GW_BY_DMABUF ? register_by_dmabuf : register_by_address,
+                         &made->chunks);
+    if (status == 0 && job->self_test && (status = job->self_test->approve(job->self_test, method)))
+        unpin_all(&made->chunks);
     return status;
 }
 
@@ -153,17 +152,19 @@ static int run(const struct job *job, struct gw_registration **registration)
 int gw_registration_open(struct gw_port *port, const struct gw_placement *placement, void *memory,
                          uint64_t length, unsigned rights, struct gw_registration **registration)
 {
-    return gw_registration_open_vetted(port, placement, memory, length, rights, NULL, registration);
+    return gw_registration_open_tested(port, placement, memory, length, rights, NULL, registration);
 }
 
-int gw_registration_open_vetted(struct gw_port *port, const struct gw_placement *placement,
+int gw_registration_open_tested(struct gw_port *port, const struct gw_placement *placement,
                                 void *memory, uint64_t length, unsigned rights,
-                                struct gw_vetting *vetting, struct gw_registration **registration)
+                                struct gw_mr_self_test *self_test,
+                                struct gw_registration **registration)
 {
     if (placement->copies_only)
         return gw_fail(-ENOTSUP, "%s", placement->copies_only);
-    return run(&(struct job){port, placement->device, memory, length, rights, .vetting = vetting},
-               registration);
+    return run(
+        &(struct job){port, placement->device, memory, length, rights, .self_test = self_test},
+        registration);
 }
 
 int gw_registration_open_by(struct gw_port *port, struct gw_device device, void *memory,
@@ -176,21 +177,21 @@ int gw_registration_open_by(struct gw_port *port, struct gw_device device, void 
 void gw_registration_close(struct gw_registration *registration)
 {
     if (registration)
-        unpin_all(&registration->parts);
+        unpin_all(&registration->chunks);
     free(registration);
 }
 
-const struct gw_part *gw_part_at(const struct gw_parts *parts, uint64_t offset)
+const struct gw_chunk *gw_chunk_at(const struct gw_chunks *chunks, uint64_t offset)
 {
     uint32_t low = 0;
-    uint32_t high = parts->count - 1;
+    uint32_t high = chunks->count - 1;
 
     while (low < high) {
         uint32_t middle = low + (high - low) / 2;
-        if (parts->at[middle].end <= offset)
+        if (chunks->at[middle].end <= offset)
             low = middle + 1;
         else
             high = middle;
     }
-    return &parts->at[low];
+    return &chunks->at[low];
 }

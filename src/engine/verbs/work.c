@@ -4,12 +4,12 @@
 #include "base/numbers.h"
 #include "engine/remote.h"
 #include "engine/verbs/flush.h"
-#include "engine/verbs/keys.h"
+#include "engine/verbs/rkeys.h"
 
 /* One end of a move, as the NIC sees it: a region's ranges, or the one run of a buffer. */
 struct end {
     uint64_t base;
-    const struct gw_parts *parts; /* NULL for a buffer */
+    const struct gw_chunks *chunks; /* NULL for a buffer */
     bool remote;
     const struct gw_range *next;
     uint64_t offset;
@@ -20,15 +20,15 @@ struct end {
 /* How many bytes from here on are unbroken. Sets their key. */
 static uint64_t run_length(struct end *end)
 {
-    if (!end->parts)
+    if (!end->chunks)
         return end->left;
     if (end->left == 0) {
         end->offset = end->next->offset;
         end->left = end->next++->length;
     }
-    const struct gw_part *part = gw_part_at(end->parts, end->offset);
-    end->key = end->remote ? part->pinned.remote_key : part->pinned.local_key;
-    return GW_MIN(end->left, part->end - end->offset);
+    const struct gw_chunk *chunk = gw_chunk_at(end->chunks, end->offset);
+    end->key = end->remote ? chunk->mr.remote_key : chunk->mr.local_key;
+    return GW_MIN(end->left, chunk->end - end->offset);
 }
 
 static uint64_t advance(struct end *end, uint64_t length)
@@ -46,22 +46,23 @@ static struct end local_end(const struct gw_move *move)
     if (move->stages_here)
         return (struct end){.base = (uintptr_t)move->buffer->bytes,
                             .left = slice->local.bytes,
-                            .key = move->link->verbs->staging_pins[GW_OWN_STAGER][port].local_key};
+                            .key =
+                                move->conn->verbs->staging_mrs[GW_INITIATOR_POOL][port].local_key};
     return (struct end){.base = (uintptr_t)slice->local.base,
-                        .parts = gw_pins_for_us(slice->region, port),
+                        .chunks = gw_mrs_for_us(slice->region, port),
                         .next = slice->local.ranges.at};
 }
 
 static struct end remote_end(const struct gw_move *move)
 {
     const struct gw_slice *slice = move->slice;
-    const struct gw_keys *keys = slice->target->keys;
+    const struct gw_rkeys *rkeys = slice->target->rkeys;
 
     if (move->stages_there)
         return (struct end){
-            .base = move->lent.address, .left = slice->local.bytes, .key = move->lent.key};
-    return (struct end){.base = keys->address,
-                        .parts = &keys->ports[move->rail->far_port].parts,
+            .base = move->bounce.address, .left = slice->local.bytes, .key = move->bounce.key};
+    return (struct end){.base = rkeys->address,
+                        .chunks = &rkeys->ports[move->rail->far_port].chunks,
                         .remote = true,
                         .next = slice->remote.at};
 }
@@ -89,7 +90,7 @@ static uint32_t walk(const struct gw_move *move, struct end local, struct end re
 
 static bool has_joints(struct end end)
 {
-    return end.parts && end.parts->count > 1;
+    return end.chunks && end.chunks->count > 1;
 }
 
 uint32_t gw_work_count(const struct gw_move *move)
@@ -105,29 +106,29 @@ void gw_work_add(const struct gw_move *move)
     walk(move, local_end(move), remote_end(move), move->rail->qp);
 }
 
-struct gw_landing gw_work_landing(const struct gw_move *move)
+struct gw_flush_read gw_work_flush_read(const struct gw_move *move)
 {
     const struct gw_slice *slice = move->slice;
-    const struct gw_flusher *flusher = gw_pins_flusher(slice->region);
-    struct gw_landing landing = {.put = slice->put};
+    const struct gw_flush_buffer *flush_buffer = gw_mrs_flush_buffer(slice->region);
+    struct gw_flush_read flush_read = {.put = slice->put};
 
     if (slice->put && !move->stages_there)
-        landing.spot = slice->target->keys->ports[move->rail->far_port].flush;
-    else if (!slice->put && !move->stages_here && flusher)
-        landing.spot = gw_flusher_for_us(flusher, move->rail->port);
-    return landing;
+        flush_read.spot = slice->target->rkeys->ports[move->rail->far_port].flush;
+    else if (!slice->put && !move->stages_here && flush_buffer)
+        flush_read.spot = gw_flush_buffer_for_us(flush_buffer, move->rail->port);
+    return flush_read;
 }
 
-bool gw_same_landing(struct gw_landing a, struct gw_landing b)
+bool gw_same_flush_read(struct gw_flush_read a, struct gw_flush_read b)
 {
     return a.spot.address == b.spot.address &&
            (a.spot.address == 0 || (a.put == b.put && a.spot.key == b.spot.key));
 }
 
-int gw_work_post(struct gw_rail *rail, struct gw_landing landing, uint64_t *ticket)
+int gw_work_post(struct gw_rail *rail, struct gw_flush_read flush_read, uint64_t *ticket)
 {
-    if (landing.spot.address)
-        (landing.put ? gw_qp_flush_writes : gw_qp_flush_reads)(rail->qp, landing.spot);
+    if (flush_read.spot.address)
+        (flush_read.put ? gw_qp_flush_writes : gw_qp_flush_reads)(rail->qp, flush_read.spot);
     gw_rail_watch(rail);
     return gw_qp_post(rail->qp, ticket);
 }

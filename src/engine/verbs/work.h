@@ -7,7 +7,7 @@
 #include "engine/verbs/move.h"
 
 /* What a chain must end with for a move's bytes to have landed. */
-struct gw_landing {
+struct gw_flush_read {
     bool put;
     struct gw_spot spot; /* address 0: nothing but what the queue pair does by itself */
 };
@@ -16,9 +16,9 @@ struct gw_landing {
 uint32_t gw_work_count(const struct gw_move *move);
 void gw_work_add(const struct gw_move *move);
 
-struct gw_landing gw_work_landing(const struct gw_move *move);
-bool gw_same_landing(struct gw_landing a, struct gw_landing b);
+struct gw_flush_read gw_work_flush_read(const struct gw_move *move);
+bool gw_same_flush_read(struct gw_flush_read a, struct gw_flush_read b);
 
-int gw_work_post(struct gw_rail *rail, struct gw_landing landing, uint64_t *ticket);
+int gw_work_post(struct gw_rail *rail, struct gw_flush_read flush_read, uint64_t *ticket);
 
 #endif

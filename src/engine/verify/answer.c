@@ -12,7 +12,7 @@
 struct answer {
     gw_peer *peer;
     uint8_t slot;
-    struct gw_served *served;
+    struct gw_target_op *op;
     struct gw_digest digest;
     uint64_t hashes[];
 };
@@ -24,9 +24,9 @@ static void hashed(struct gw_digest *digest, int status)
     struct gw_message message;
     struct gw_writer *writer = gw_answer_start(&message, GW_CHECKED, answer->slot, status);
 
-    for (uint32_t i = 0; status == 0 && i < digest->span->ranges.count; i++)
+    for (uint32_t i = 0; status == 0 && i < digest->iov->ranges.count; i++)
         gw_write_u64(writer, answer->hashes[i]);
-    gw_served_close(answer->served);
+    gw_target_op_close(answer->op);
     free(answer);
 
     gw_lock(peer->node);
@@ -36,13 +36,13 @@ static void hashed(struct gw_digest *digest, int status)
     gw_peer_part_closed(peer);
 }
 
-static int start(gw_peer *peer, uint8_t slot, struct gw_served *served)
+static int start(gw_peer *peer, uint8_t slot, struct gw_target_op *op)
 {
-    struct answer *answer = malloc(sizeof *answer + served->span.ranges.count * sizeof(uint64_t));
+    struct answer *answer = malloc(sizeof *answer + op->iov.ranges.count * sizeof(uint64_t));
     if (!answer)
         return gw_fail_memory();
     *answer = (struct answer){
-        peer, slot, served, {.span = &served->span, .hashes = answer->hashes, .done = hashed}};
+        peer, slot, op, {.iov = &op->iov, .hashes = answer->hashes, .done = hashed}};
 
     gw_lock(peer->node);
     bool allowed = peer->checks.answers_owed < GW_CHECK_SLOTS;
@@ -61,16 +61,16 @@ static int start(gw_peer *peer, uint8_t slot, struct gw_served *served)
 int gw_on_check(gw_peer *peer, struct gw_reader *message)
 {
     uint8_t slot = gw_read_u8(message);
-    struct gw_served *served = NULL;
+    struct gw_target_op *op = NULL;
     struct gw_message refusal;
 
-    int status = gw_served_read(peer, GW_READ, message, &served);
+    int status = gw_target_op_read(peer, GW_READ, message, &op);
     if (status == 0)
-        status = gw_flush_device(peer, served->span.placement.device);
+        status = gw_flush_device(peer, op->iov.placement.device);
     if (status == 0)
-        status = start(peer, slot, served);
+        status = start(peer, slot, op);
     if (status)
-        gw_served_close(served);
+        gw_target_op_close(op);
     if (status == 0 || status == -EPROTO)
         return status;
     gw_answer_start(&refusal, GW_CHECKED, slot, status);

@@ -22,7 +22,7 @@ struct gw_check {
     int slot;
     int halves_left; /* our hashes, and the peer's */
     bool answered;
-    struct gw_span local;
+    struct gw_iov local;
     struct gw_ranges remote;
     struct gw_digest digest;
     uint64_t *their_hashes;
@@ -109,7 +109,7 @@ static struct gw_check *cut(gw_request *request, int slot)
     const gw_region *local = request->plan->pairs[request->cursor.pair].local;
     uint32_t room = (uint32_t)GW_MIN(request->segments.count - request->cursor.segment +
                                          request->peer->slice_bytes / PIECE_BYTES,
-                                     GW_SPAN_RANGES);
+                                     GW_IOV_RANGES);
 
     struct gw_check *check =
         malloc(sizeof *check + 2 * (size_t)room * (sizeof *check->ranges + sizeof(uint64_t)));
@@ -123,7 +123,7 @@ static struct gw_check *cut(gw_request *request, int slot)
         .halves_left = 2,
         .local = {local->base, local->placement, &request->gate, {check->ranges, 0}, 0},
         .remote.at = check->ranges + room,
-        .digest = {.span = &check->local, .hashes = hashes, .done = hashed_here},
+        .digest = {.iov = &check->local, .hashes = hashes, .done = hashed_here},
         .their_hashes = hashes + room,
     };
     fill(check, room);
@@ -138,8 +138,8 @@ static void ask(struct gw_check *check)
     struct gw_writer *writer = gw_message_start(&message, GW_CHECK);
 
     gw_write_u8(writer, (uint8_t)check->slot);
-    gw_write_stretch(writer, request->plan->pairs[check->pair].remote->id, check->local.bytes,
-                     &check->remote);
+    gw_write_iov(writer, request->plan->pairs[check->pair].remote->id, check->local.bytes,
+                 &check->remote);
     gw_send(peer, &message);
 
     peer->checks.slots[check->slot] = check;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
  * Verification is the same on every path. Once a request's bytes have moved, each side hashes what
- * its own memory holds, a stretch at a time, and the owner's hashes come over the control
+ * its own memory holds, an iov at a time, and the owner's hashes come over the control
  * connection. So it covers the device copies as well as the wire.
  */
 #ifndef GW_ENGINE_VERIFY_CHECK_H
@@ -11,7 +11,7 @@
 #include "base/codec.h"
 #include "gpuwire.h"
 
-/* Stretches that one peer may be asked about at once. It is part of the protocol. */
+/* Iovs that one peer may be asked about at once. It is part of the protocol. */
 #define GW_CHECK_SLOTS 64
 
 /* A connection's, under the lock. */

@@ -11,7 +11,7 @@ static void give_up_turn(struct gw_worker *worker)
     struct gw_digest *next = GW_POP(&worker->digests, struct gw_digest, link);
 
     if (next)
-        gw_stager_claim(worker->stager, &next->claim);
+        gw_bounce_pool_wait(worker->pool, &next->waiter);
     else
         worker->digests_running--;
 }
@@ -28,7 +28,7 @@ static void conclude(struct gw_buffer *buffer, int status)
 static void summed(struct gw_buffer *buffer, int status)
 {
     struct gw_digest *digest = buffer->holder;
-    const struct gw_ranges *ranges = &digest->span->ranges;
+    const struct gw_ranges *ranges = &digest->iov->ranges;
     const uint64_t *sums = (const uint64_t *)buffer->bytes;
 
     for (uint32_t i = 0; i < ranges->count && status == 0; i++, sums += GW_HASH_SUMS)
@@ -39,7 +39,7 @@ static void summed(struct gw_buffer *buffer, int status)
 static void gathered(struct gw_buffer *buffer, int status)
 {
     struct gw_digest *digest = buffer->holder;
-    const struct gw_ranges *ranges = &digest->span->ranges;
+    const struct gw_ranges *ranges = &digest->iov->ranges;
     const char *at = buffer->bytes;
 
     for (uint32_t i = 0; i < ranges->count && status == 0; at += ranges->at[i++].length)
@@ -47,25 +47,25 @@ static void gathered(struct gw_buffer *buffer, int status)
     conclude(buffer, status);
 }
 
-static void gather(struct gw_buffer *buffer, const struct gw_span *span)
+static void gather(struct gw_buffer *buffer, const struct gw_iov *iov)
 {
-    struct gw_range runs[GW_SPAN_RANGES];
-    struct gw_span merged = *span;
+    struct gw_range runs[GW_IOV_RANGES];
+    struct gw_iov merged = *iov;
 
     merged.ranges = (struct gw_ranges){runs, 0};
-    for (uint32_t i = 0; i < span->ranges.count; i++)
-        gw_ranges_append(&merged.ranges, span->ranges.at[i].offset, span->ranges.at[i].length);
+    for (uint32_t i = 0; i < iov->ranges.count; i++)
+        gw_ranges_append(&merged.ranges, iov->ranges.at[i].offset, iov->ranges.at[i].length);
     gw_buffer_gather(buffer, &merged, 0, merged.bytes);
 }
 
-static void buffer_granted(struct gw_claim *claim, struct gw_buffer *buffer)
+static void buffer_ready(struct gw_buffer_waiter *waiter, struct gw_buffer *buffer)
 {
-    struct gw_digest *digest = GW_OWNER(claim, struct gw_digest, claim);
-    bool on_device = gw_buffer_can_sum(buffer, digest->span);
+    struct gw_digest *digest = GW_OWNER(waiter, struct gw_digest, waiter);
+    bool on_device = gw_buffer_can_sum(buffer, digest->iov);
 
     buffer->holder = digest;
     buffer->copied = on_device ? summed : gathered;
-    (on_device ? gw_buffer_sum : gather)(buffer, digest->span);
+    (on_device ? gw_buffer_sum : gather)(buffer, digest->iov);
 }
 
 static void run(struct gw_task *task)
@@ -77,7 +77,7 @@ static void run(struct gw_task *task)
         gw_chain_append(&worker->digests, &digest->link);
     } else {
         worker->digests_running++;
-        gw_stager_claim(worker->stager, &digest->claim);
+        gw_bounce_pool_wait(worker->pool, &digest->waiter);
     }
 }
 
@@ -85,6 +85,6 @@ void gw_digest_start(gw_node *node, struct gw_digest *digest)
 {
     digest->worker = &node->workers[node->digests_started++ % (unsigned)node->worker_count];
     digest->task.run = run;
-    digest->claim.granted = buffer_granted;
+    digest->waiter.ready = buffer_ready;
     gw_loop_post(&digest->worker->loop, &digest->task);
 }

@@ -7,15 +7,15 @@
 
 struct gw_digest {
     /* Set by the caller. */
-    const struct gw_span *span; /* no longer than a staging buffer */
-    uint64_t *hashes;           /* one for each range */
+    const struct gw_iov *iov; /* no longer than a staging buffer */
+    uint64_t *hashes;         /* one for each range */
     /* With no lock held. After a failure gw_error has the cause; -ECANCELED is a closed gate. */
     void (*done)(struct gw_digest *digest, int status);
 
     struct gw_worker *worker;
     struct gw_task task;
     struct gw_link link;
-    struct gw_claim claim;
+    struct gw_buffer_waiter waiter;
 };
 
 /* With the lock held. */

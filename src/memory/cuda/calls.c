@@ -7,7 +7,7 @@
 #include "memory/cuda/persistent.h"
 #include "memory/cuda/rdma.h"
 #include "memory/cuda/share.h"
-#include "memory/vendor/hold.h"
+#include "memory/vendor/stream_wait.h"
 
 #include <string.h>
 
@@ -105,7 +105,7 @@ static int event_test(void *event)
  * copies than for kernels. So half of the queues stay free, and while any stream is held queue.c
  * does all our work with the kernel, on one stream.
  */
-static int hold_limit(void *stream, int *limit, const char **rule)
+static int wait_limit(void *stream, int *limit, const char **rule)
 {
     int half = gw_hardware_queues("CUDA_DEVICE_MAX_CONNECTIONS", USUAL_QUEUES) / 2;
 
@@ -122,9 +122,9 @@ static bool wait_word(void *stream, void *word, uint32_t value)
            !gw_cu.cuStreamWaitValue32_v2(stream, address, value, GW_CU_WAIT_VALUE_GEQ);
 }
 
-static int wait_in_call(void *stream, struct gw_hold *hold)
+static int wait_in_call(void *stream, struct gw_stream_wait *wait)
 {
-    return GW_CU(cuLaunchHostFunc, stream, gw_hold_wait, hold);
+    return GW_CU(cuLaunchHostFunc, stream, gw_stream_wait_block, wait);
 }
 
 static int ipc_export(void *base, size_t size, void *handle)
@@ -183,9 +183,9 @@ const struct gw_vendor gw_cu_vendor = {
     .event_close = event_close,
     .event_record = event_record,
     .event_test = event_test,
-    .hold_limit = hold_limit,
-    .hold_begins = gw_cu_persistent_acquire,
-    .hold_ended = gw_cu_persistent_release,
+    .wait_limit = wait_limit,
+    .wait_begins = gw_cu_persistent_acquire,
+    .wait_ended = gw_cu_persistent_release,
     .wait_word = wait_word,
     .wait_in_call = wait_in_call,
     .ipc_export = ipc_export,

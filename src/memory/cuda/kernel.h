@@ -15,7 +15,7 @@ struct gw_cu_kernel {
     gw_cu_function persistent;
     struct gw_hash_keys keys;
     unsigned blocks;
-    gw_cu_stream shared_stream; /* see hold_limit in calls.c */
+    gw_cu_stream shared_stream; /* see wait_limit in calls.c */
 };
 
 int gw_cu_kernel_load(int index, const struct gw_cu_kernel **kernel);

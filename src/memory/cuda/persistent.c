@@ -13,7 +13,7 @@
 static struct persistent {
     const struct gw_cu_kernel *kernel;
     struct gw_ring *ring;
-    int holds;
+    int waits;
     uint32_t begun;  /* the latest launch whose stream wait may have been queued */
     uint32_t queued; /* the latest that is wholly queued */
     bool has_thread;
@@ -72,7 +72,7 @@ int gw_cu_persistent_prepare(int index, const struct gw_cu_kernel *kernel)
 
 static bool needs_successor(const struct persistent *device)
 {
-    return device->holds && device->ring && device->queued == device->ring->started;
+    return device->waits && device->ring && device->queued == device->ring->started;
 }
 
 static int queue_successor(int index)
@@ -102,7 +102,7 @@ static void *keep_one_queued(void *argument)
     struct persistent *device = argument;
 
     pthread_mutex_lock(&lock);
-    for (int status = 0; device->holds && status == 0;) {
+    for (int status = 0; device->waits && status == 0;) {
         if (!needs_successor(device)) {
             pthread_cond_wait(&changed, &lock);
             continue;
@@ -121,7 +121,7 @@ int gw_cu_persistent_acquire(int index)
     struct persistent *device = &devices[index];
 
     pthread_mutex_lock(&lock);
-    device->holds++;
+    device->waits++;
     bool needed = needs_successor(device);
     pthread_mutex_unlock(&lock);
     int status = needed ? queue_successor(index) : 0;
@@ -136,7 +136,7 @@ void gw_cu_persistent_release(int index)
 
     pthread_mutex_lock(&lock);
     /* Left asleep, a launch would keep the application's device synchronization waiting. */
-    if (--device->holds == 0 && device->ring) {
+    if (--device->waits == 0 && device->ring) {
         device->queued = device->begun;
         STORE(device->ring->stopped, device->begun);
         STORE(device->ring->started, device->begun);

@@ -4,9 +4,10 @@
  *
  * Loading a kernel lazily, or freeing memory, waits for every stream and blocks all launches and
  * copies meanwhile. Behind a held stream that is a deadlock, unless our kernel is queued already.
- * So a hold first queues a persistent kernel, asleep behind a stream wait, which takes jobs from a
- * ring in pinned memory. Once woken it keeps multiprocessors from the application, so a thread
- * queues its successor and then lets it exit. If the driver blocks that thread, the kernel stays.
+ * So a persistent kernel is queued first, asleep behind a stream wait of its own, which takes jobs
+ * from a ring in pinned memory. Once woken it keeps multiprocessors from the application, so a
+ * thread queues its successor and then lets it exit. If the driver blocks that thread, the kernel
+ * stays.
  */
 #ifndef GW_MEMORY_CUDA_PERSISTENT_H
 #define GW_MEMORY_CUDA_PERSISTENT_H
@@ -16,7 +17,7 @@
 /* In the device's context. Without stream waits, as before CUDA 11.7, it does nothing. */
 int gw_cu_persistent_prepare(int index, const struct gw_cu_kernel *kernel);
 
-/* Around each hold. The second makes no driver call. */
+/* Around each stream wait. The second makes no driver call. */
 int gw_cu_persistent_acquire(int index);
 void gw_cu_persistent_release(int index);
 

@@ -7,8 +7,8 @@
 #include "base/numbers.h"
 #include "memory/cuda/calls.h"
 #include "memory/cuda/persistent.h"
-#include "memory/vendor/hold.h"
 #include "memory/vendor/queue.h"
+#include "memory/vendor/stream_wait.h"
 
 #include <stdatomic.h>
 #include <stdio.h>
@@ -262,7 +262,7 @@ static int signal_end(struct slot *slot)
 static int issue(struct gw_queue *queue, struct slot *slot, const struct gw_batch *batch)
 {
     bool kernel = queue->kernel && !batch->copies_only;
-    bool held = gw_holds_freeze((struct gw_device){GW_MEMORY_CUDA, queue->index}) && kernel;
+    bool held = gw_stream_waits_freeze((struct gw_device){GW_MEMORY_CUDA, queue->index}) && kernel;
     int status;
 
     slot->issued++;
@@ -278,7 +278,7 @@ static int issue(struct gw_queue *queue, struct slot *slot, const struct gw_batc
         status = gw_batch_copy(&gw_cu_vendor, batch, slot->stream);
     if (status == 0)
         status = signal_end(slot);
-    gw_holds_thaw();
+    gw_stream_waits_thaw();
     if (status)
         gw_cu.cuStreamSynchronize(slot->stream);
     return status;

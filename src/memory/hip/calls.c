@@ -4,7 +4,7 @@
 
 #include "memory/hip/dmabuf.h"
 #include "memory/hip/runtime.h"
-#include "memory/vendor/hold.h"
+#include "memory/vendor/stream_wait.h"
 
 #include <string.h>
 
@@ -127,7 +127,7 @@ static int event_test(void *event)
 }
 
 /* Each priority has hardware queues of its own, and our streams have the highest. */
-static int hold_limit(void *stream, int *limit, const char **rule)
+static int wait_limit(void *stream, int *limit, const char **rule)
 {
     int lowest;
     int highest;
@@ -152,16 +152,16 @@ static bool wait_word(void *stream, void *word, uint32_t value)
                                          UINT32_MAX);
 }
 
-static void call_back(gw_hip_stream stream, gw_hip_enum status, void *hold)
+static void call_back(gw_hip_stream stream, gw_hip_enum status, void *wait)
 {
     (void)stream;
     (void)status;
-    gw_hold_wait(hold);
+    gw_stream_wait_block(wait);
 }
 
-static int wait_in_call(void *stream, struct gw_hold *hold)
+static int wait_in_call(void *stream, struct gw_stream_wait *wait)
 {
-    return GW_HIP(hipStreamAddCallback, plain(stream), call_back, hold, 0);
+    return GW_HIP(hipStreamAddCallback, plain(stream), call_back, wait, 0);
 }
 
 static int ipc_export(void *base, size_t size, void *handle)
@@ -245,7 +245,7 @@ static int sync_memops(void *memory)
         .event_close = event_close,                         \
         .event_record = event_record,                       \
         .event_test = event_test,                           \
-        .hold_limit = hold_limit,                           \
+        .wait_limit = wait_limit,                           \
         .wait_word = wait_word,                             \
         .wait_in_call = wait_in_call,                       \
         .ipc_export = ipc_export,                           \

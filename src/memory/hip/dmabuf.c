@@ -39,7 +39,7 @@ int gw_dcu_export_dmabuf(int index, void *memory, struct gw_pages pages, struct 
     (void)pages;
     if (!gw_hip->hsa_amd_portable_export_dmabuf)
         return gw_fail(-ENOTSUP, "this HIP runtime has no dmabuf, which came with ROCm 5.6");
-    /* One that will not answer is left to the trial. */
+    /* One that will not answer is left to the self-test. */
     if (gw_hip->hsa_system_get_info &&
         gw_hip->hsa_system_get_info(GW_HIP_HSA_HAS_DMABUF, &supported) == 0 && !supported)
         return gw_fail(-ENOTSUP, "the GPU's kernel driver is too old to export a dmabuf");

@@ -4,7 +4,7 @@
 
 #include "base/numbers.h"
 #include "memory/mlu/driver.h"
-#include "memory/vendor/hold.h"
+#include "memory/vendor/stream_wait.h"
 
 #include <pthread.h>
 #include <search.h>
@@ -108,7 +108,7 @@ static int notifier_test(void *notifier)
     return result == GW_CN_NOT_READY ? -EINPROGRESS : gw_cn_check(result, "queued work");
 }
 
-static int hold_limit(void *queue, int *limit, const char **rule)
+static int wait_limit(void *queue, int *limit, const char **rule)
 {
     (void)queue;
     *limit = gw_cn.cnInvokeHostFunc ? 1 : 0;
@@ -122,9 +122,9 @@ static bool is_per_thread(void *queue)
     return !queue || queue == GW_CN_QUEUE_PER_THREAD;
 }
 
-static int wait_in_call(void *queue, struct gw_hold *hold)
+static int wait_in_call(void *queue, struct gw_stream_wait *wait)
 {
-    return GW_CN(cnInvokeHostFunc, queue, gw_hold_wait, hold);
+    return GW_CN(cnInvokeHostFunc, queue, gw_stream_wait_block, wait);
 }
 
 /* ---- IPC ---- */
@@ -241,7 +241,7 @@ const struct gw_vendor gw_mlu_vendor = {
     .event_close = notifier_close,
     .event_record = notifier_place,
     .event_test = notifier_test,
-    .hold_limit = hold_limit,
+    .wait_limit = wait_limit,
     .is_per_thread = is_per_thread,
     .wait_in_call = wait_in_call,
     .ipc_export = ipc_export,

@@ -10,7 +10,7 @@
 #define GW_UNIX_ID_SIZE 16
 #define GW_UNIX_MAX_FDS 64
 
-enum gw_unix_kind { GW_UNIX_LANE, GW_UNIX_LINK }; /* bytes, and messages */
+enum gw_unix_kind { GW_UNIX_LANE, GW_UNIX_IPC }; /* bytes, and messages */
 
 int gw_unix_listen(const uint8_t id[GW_UNIX_ID_SIZE], enum gw_unix_kind kind, int *fd);
 

@@ -28,19 +28,19 @@ int gw_port_refresh(struct gw_port *port)
     return fail();
 }
 
-int gw_port_pin(struct gw_port *port, void *memory, uint64_t length, unsigned rights,
-                struct gw_pinned *pinned)
+int gw_port_reg_mr(struct gw_port *port, void *memory, uint64_t length, unsigned rights,
+                   struct gw_mr *pinned)
 {
     return fail();
 }
 
-int gw_port_pin_dmabuf(struct gw_port *port, int fd, uint64_t offset, void *address,
-                       uint64_t length, unsigned rights, struct gw_pinned *pinned)
+int gw_port_reg_dmabuf_mr(struct gw_port *port, int fd, uint64_t offset, void *address,
+                          uint64_t length, unsigned rights, struct gw_mr *pinned)
 {
     return fail();
 }
 
-void gw_port_unpin(struct gw_pinned *pinned)
+void gw_port_dereg_mr(struct gw_mr *pinned)
 {
 }
 
@@ -58,12 +58,12 @@ void gw_port_drain_wakeups(struct gw_port *port)
 {
 }
 
-int gw_port_news_fd(const struct gw_port *port)
+int gw_port_async_fd(const struct gw_port *port)
 {
     return -1;
 }
 
-int gw_port_read_news(struct gw_port *port)
+int gw_port_read_async_events(struct gw_port *port)
 {
     return fail();
 }

@@ -15,45 +15,45 @@
 #include <sys/resource.h>
 
 #define GID_TABLE_LIMIT 256 /* kernels fill the table from the front */
-#define BEACON_SIZE ((size_t)2 * GW_BEACON_PAGE)
+#define HOST_FLUSH_SIZE ((size_t)2 * GW_HOST_FLUSH_PAGE)
 #define MAX_SERVICE_LEVEL 15
 
 static int access_for(unsigned rights)
 {
-    return (rights & GW_PIN_WRITABLE ? IBV_ACCESS_LOCAL_WRITE : 0) |
-           (rights & GW_PIN_PEER_READ ? IBV_ACCESS_REMOTE_READ : 0) |
-           (rights & GW_PIN_PEER_WRITE ? IBV_ACCESS_REMOTE_WRITE : 0);
+    return (rights & GW_MR_LOCAL_WRITE ? IBV_ACCESS_LOCAL_WRITE : 0) |
+           (rights & GW_MR_REMOTE_READ ? IBV_ACCESS_REMOTE_READ : 0) |
+           (rights & GW_MR_REMOTE_WRITE ? IBV_ACCESS_REMOTE_WRITE : 0);
 }
 
-static int keep_keys(const struct gw_port *port, struct ibv_mr *mr, uint64_t length,
-                     struct gw_pinned *pinned)
+static int keep_rkeys(const struct gw_port *port, struct ibv_mr *mr, uint64_t length,
+                      struct gw_mr *pinned)
 {
     if (!mr)
         return gw_fail_system("%s cannot register %" PRIu64 " bytes", port->device, length);
-    *pinned = (struct gw_pinned){mr, mr->lkey, mr->rkey};
+    *pinned = (struct gw_mr){mr, mr->lkey, mr->rkey};
     return 0;
 }
 
-int gw_port_pin(struct gw_port *port, void *memory, uint64_t length, unsigned rights,
-                struct gw_pinned *pinned)
+int gw_port_reg_mr(struct gw_port *port, void *memory, uint64_t length, unsigned rights,
+                   struct gw_mr *pinned)
 {
     /* Some providers cut a longer registration short without saying so. */
     if (length > port->max_registration)
         return gw_fail(-E2BIG, "%s registers at most %" PRIu64 " bytes at once", port->device,
                        port->max_registration);
-    return keep_keys(port, gw_ibv.reg_mr(port->domain, memory, length, access_for(rights)), length,
-                     pinned);
+    return keep_rkeys(port, gw_ibv.reg_mr(port->domain, memory, length, access_for(rights)), length,
+                      pinned);
 }
 
-int gw_port_pin_dmabuf(struct gw_port *port, int fd, uint64_t offset, void *address,
-                       uint64_t length, unsigned rights, struct gw_pinned *pinned)
+int gw_port_reg_dmabuf_mr(struct gw_port *port, int fd, uint64_t offset, void *address,
+                          uint64_t length, unsigned rights, struct gw_mr *pinned)
 {
     if (!gw_ibv.reg_dmabuf_mr)
         return gw_fail(-ENOTSUP, "libibverbs is older than rdma-core 34");
-    return keep_keys(port,
-                     gw_ibv.reg_dmabuf_mr(port->domain, offset, length, (uintptr_t)address, fd,
-                                          access_for(rights)),
-                     length, pinned);
+    return keep_rkeys(port,
+                      gw_ibv.reg_dmabuf_mr(port->domain, offset, length, (uintptr_t)address, fd,
+                                           access_for(rights)),
+                      length, pinned);
 }
 
 int gw_explain_memlock(int status)
@@ -67,11 +67,11 @@ int gw_explain_memlock(int status)
     return status;
 }
 
-void gw_port_unpin(struct gw_pinned *pinned)
+void gw_port_dereg_mr(struct gw_mr *pinned)
 {
     if (pinned->mr)
         gw_ibv.dereg_mr(pinned->mr);
-    *pinned = (struct gw_pinned){0};
+    *pinned = (struct gw_mr){0};
 }
 
 int gw_port_fd(const struct gw_port *port)
@@ -92,12 +92,12 @@ static int fail_down(const struct gw_port *port)
     return gw_fail(-ENODEV, "port %d of %s is down", port->number, port->device);
 }
 
-int gw_port_news_fd(const struct gw_port *port)
+int gw_port_async_fd(const struct gw_port *port)
 {
     return port->context->async_fd;
 }
 
-int gw_port_read_news(struct gw_port *port)
+int gw_port_read_async_events(struct gw_port *port)
 {
     struct ibv_async_event event;
     bool down = false;
@@ -205,24 +205,24 @@ static int make_resources(struct gw_port *port)
     port->domain = gw_ibv.alloc_pd(port->context);
     port->channel = port->domain ? gw_ibv.create_comp_channel(port->context) : NULL;
     if (!port->channel || fcntl(port->channel->fd, F_SETFL, O_NONBLOCK) ||
-        fcntl(gw_port_news_fd(port), F_SETFL, O_NONBLOCK))
+        fcntl(gw_port_async_fd(port), F_SETFL, O_NONBLOCK))
         return gw_fail_system("cannot set up %s", port->device);
     void *page =
-        mmap(NULL, BEACON_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        mmap(NULL, HOST_FLUSH_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (page == MAP_FAILED)
         return gw_fail_memory();
-    port->beacon = page;
-    return gw_explain_memlock(gw_port_pin(port, page, BEACON_SIZE,
-                                          GW_PIN_WRITABLE | GW_PIN_PEER_READ | GW_PIN_PEER_WRITE,
-                                          &port->beacon_pin));
+    port->host_flush = page;
+    return gw_explain_memlock(gw_port_reg_mr(
+        port, page, HOST_FLUSH_SIZE, GW_MR_LOCAL_WRITE | GW_MR_REMOTE_READ | GW_MR_REMOTE_WRITE,
+        &port->host_flush_mr));
 }
 
 void gw_ports_close(struct gw_port *ports, int count)
 {
     for (struct gw_port *port = ports; port < ports + count; port++) {
-        gw_port_unpin(&port->beacon_pin);
-        if (port->beacon)
-            munmap(port->beacon, BEACON_SIZE);
+        gw_port_dereg_mr(&port->host_flush_mr);
+        if (port->host_flush)
+            munmap(port->host_flush, HOST_FLUSH_SIZE);
         if (port->channel)
             gw_ibv.destroy_comp_channel(port->channel);
         if (port->domain)

@@ -10,14 +10,14 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define GW_BEACON_PAGE 4096
+#define GW_HOST_FLUSH_PAGE 4096
 
 struct ibv_context;
 struct ibv_pd;
 struct ibv_comp_channel;
 struct ibv_mr;
 
-struct gw_pinned {
+struct gw_mr {
     struct ibv_mr *mr; /* NULL if not registered */
     uint32_t local_key;
     uint32_t remote_key;
@@ -46,8 +46,8 @@ struct gw_port {
     struct ibv_pd *domain;
     struct ibv_comp_channel *channel;
     /* Two spare pages. To try the port, and to flush, peers read the first and write the second. */
-    void *beacon;
-    struct gw_pinned beacon_pin;
+    void *host_flush;
+    struct gw_mr host_flush_mr;
 };
 
 /* Opens the active ports as the options, or NULL, ask. With none, -ENODEV says why. */
@@ -63,14 +63,14 @@ static inline int gw_mtu_bytes(uint8_t mtu)
     return 128 << mtu;
 }
 
-enum gw_pin_rights { GW_PIN_WRITABLE = 1, GW_PIN_PEER_READ = 2, GW_PIN_PEER_WRITE = 4 };
+enum gw_mr_access { GW_MR_LOCAL_WRITE = 1, GW_MR_REMOTE_READ = 2, GW_MR_REMOTE_WRITE = 4 };
 
-int gw_port_pin(struct gw_port *port, void *memory, uint64_t length, unsigned rights,
-                struct gw_pinned *pinned);
+int gw_port_reg_mr(struct gw_port *port, void *memory, uint64_t length, unsigned rights,
+                   struct gw_mr *pinned);
 /* The NIC will know the byte at `offset` by `address`. */
-int gw_port_pin_dmabuf(struct gw_port *port, int fd, uint64_t offset, void *address,
-                       uint64_t length, unsigned rights, struct gw_pinned *pinned);
-void gw_port_unpin(struct gw_pinned *pinned);
+int gw_port_reg_dmabuf_mr(struct gw_port *port, int fd, uint64_t offset, void *address,
+                          uint64_t length, unsigned rights, struct gw_mr *pinned);
+void gw_port_dereg_mr(struct gw_mr *pinned);
 
 /* Gives `status`, and adds the memlock limit to the sentence where it may be the cause. */
 int gw_explain_memlock(int status);
@@ -79,9 +79,9 @@ int gw_explain_memlock(int status);
 int gw_port_fd(const struct gw_port *port);
 void gw_port_drain_wakeups(struct gw_port *port);
 
-/* Polls readable when the device has news. */
-int gw_port_news_fd(const struct gw_port *port);
-/* Takes all the news, and fails if the port has gone down since the last call. */
-int gw_port_read_news(struct gw_port *port);
+/* Polls readable when the device has async events. */
+int gw_port_async_fd(const struct gw_port *port);
+/* Takes every async event, and fails if the port has gone down since the last call. */
+int gw_port_read_async_events(struct gw_port *port);
 
 #endif

@@ -42,8 +42,8 @@ void gw_qp_address_write(struct gw_writer *writer, const struct gw_qp_address *a
     gw_write_u32(writer, address->max_message);
     gw_write_u32(writer, address->number);
     gw_write_u32(writer, address->first_packet);
-    gw_write_u64(writer, address->beacon);
-    gw_write_u32(writer, address->beacon_key);
+    gw_write_u64(writer, address->host_flush);
+    gw_write_u32(writer, address->host_flush_key);
 }
 
 void gw_qp_address_read(struct gw_reader *reader, struct gw_qp_address *address)
@@ -56,8 +56,8 @@ void gw_qp_address_read(struct gw_reader *reader, struct gw_qp_address *address)
     address->max_message = gw_read_u32(reader);
     address->number = gw_read_u32(reader);
     address->first_packet = gw_read_u32(reader);
-    address->beacon = gw_read_u64(reader);
-    address->beacon_key = gw_read_u32(reader);
+    address->host_flush = gw_read_u64(reader);
+    address->host_flush_key = gw_read_u32(reader);
 }
 
 static int modify(struct gw_qp *qp, struct ibv_qp_attr *attributes, int mask)
@@ -115,8 +115,8 @@ int gw_qp_open(const struct gw_port *port, struct gw_qp **qp, struct gw_qp_addre
         .max_message = port->max_message,
         .number = made->qp->qp_num,
         .first_packet = made->first_packet,
-        .beacon = (uintptr_t)port->beacon,
-        .beacon_key = port->beacon_pin.remote_key,
+        .host_flush = (uintptr_t)port->host_flush,
+        .host_flush_key = port->host_flush_mr.remote_key,
     };
     *qp = made;
     return 0;
@@ -128,7 +128,7 @@ int gw_qp_connect(struct gw_qp *qp, const struct gw_qp_address *peer)
 
     qp->peer = *peer;
     qp->max_message = GW_MIN(port->max_message, peer->max_message);
-    if (qp->max_message < GW_BEACON_PAGE)
+    if (qp->max_message < GW_HOST_FLUSH_PAGE)
         return gw_fail(-ENOTSUP, "%s reports a max_msg_sz of %u bytes, which is too small for RDMA",
                        qp->max_message == port->max_message ? port->device : "the peer's port",
                        qp->max_message);
@@ -215,11 +215,12 @@ void gw_qp_add(struct gw_qp *qp, struct gw_rdma_work work)
 
 static void read_from(struct gw_qp *qp, struct gw_spot remote, uint64_t length)
 {
-    gw_qp_add(qp, (struct gw_rdma_work){.local = (uintptr_t)qp->port.beacon + GW_BEACON_PAGE,
-                                        .local_key = qp->port.beacon_pin.local_key,
-                                        .remote = remote.address,
-                                        .remote_key = remote.key,
-                                        .length = length});
+    gw_qp_add(qp,
+              (struct gw_rdma_work){.local = (uintptr_t)qp->port.host_flush + GW_HOST_FLUSH_PAGE,
+                                    .local_key = qp->port.host_flush_mr.local_key,
+                                    .remote = remote.address,
+                                    .remote_key = remote.key,
+                                    .length = length});
 }
 
 /* A NIC acknowledges a WRITE before it reaches memory; a READ behind it cannot overtake. */
@@ -234,8 +235,8 @@ void gw_qp_flush_reads(struct gw_qp *qp, struct gw_spot local)
 {
     gw_qp_add(qp, (struct gw_rdma_work){.local = local.address,
                                         .local_key = local.key,
-                                        .remote = qp->peer.beacon + GW_BEACON_PAGE,
-                                        .remote_key = qp->peer.beacon_key,
+                                        .remote = qp->peer.host_flush + GW_HOST_FLUSH_PAGE,
+                                        .remote_key = qp->peer.host_flush_key,
                                         .length = 1,
                                         .write = true});
     qp->chain[qp->chained - 1].request.send_flags = IBV_SEND_FENCE;
@@ -245,8 +246,8 @@ void gw_qp_flush_reads(struct gw_qp *qp, struct gw_spot local)
 int gw_qp_post(struct gw_qp *qp, uint64_t *ticket)
 {
     if (qp->chain_writes || qp->chained == 0)
-        read_from(qp, (struct gw_spot){qp->peer.beacon, qp->peer.beacon_key},
-                  qp->chained ? 1 : GW_BEACON_PAGE);
+        read_from(qp, (struct gw_spot){qp->peer.host_flush, qp->peer.host_flush_key},
+                  qp->chained ? 1 : GW_HOST_FLUSH_PAGE);
     struct ibv_send_wr *last = &qp->chain[qp->chained - 1].request;
     struct ibv_send_wr *refused;
 

@@ -16,8 +16,8 @@ struct gw_qp_address {
     uint32_t max_message;
     uint32_t number;
     uint32_t first_packet;
-    uint64_t beacon;
-    uint32_t beacon_key;
+    uint64_t host_flush;
+    uint32_t host_flush_key;
 };
 
 void gw_qp_address_write(struct gw_writer *writer, const struct gw_qp_address *address);

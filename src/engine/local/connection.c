@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-#include "engine/local/link.h"
+#include "engine/local/connection.h"
 
 #include "base/clock.h"
 #include "base/descriptors.h"
 #include "engine/control.h"
-#include "engine/grant.h"
+#include "engine/export.h"
+#include "engine/local/ipc_engine.h"
 #include "engine/local/mapping.h"
-#include "engine/local/mover.h"
 #include "engine/local/self_test.h"
 #include "engine/peer.h"
 #include "engine/region.h"
@@ -20,9 +20,9 @@
 
 _Static_assert(GW_SHARE_PARTS <= GW_UNIX_MAX_FDS, "a share's descriptors go in one message");
 
-void gw_local_schedule(struct gw_local_link *link)
+void gw_local_schedule(struct gw_local_conn *conn)
 {
-    gw_loop_post(&link->peer->node->local->loop, &link->attend);
+    gw_loop_post(&conn->peer->node->local->loop, &conn->progress);
 }
 
 static void close_all(const int *fds, size_t count)
@@ -32,7 +32,7 @@ static void close_all(const int *fds, size_t count)
 }
 
 /* On success the region's gate has been entered, and the region is held. */
-static int grant_locked(gw_peer *peer, gw_region *region, bool first_share)
+static int export_locked(gw_peer *peer, gw_region *region, bool first_share)
 {
     if (peer->state >= GW_PEER_CLOSING)
         return gw_fail(-ECONNRESET, "the connection is closing");
@@ -40,7 +40,7 @@ static int grant_locked(gw_peer *peer, gw_region *region, bool first_share)
         return gw_region_check(region && region->withdrawn ? region : NULL);
     if (region->placement.copies_only)
         return gw_fail(-ENOTSUP, "%s", region->placement.copies_only);
-    int status = first_share ? gw_grant_add(region, peer) : 0;
+    int status = first_share ? gw_export_add(region, peer) : 0;
     if (status == 0) {
         gw_gate_enter(&region->gate);
         region->references++;
@@ -58,9 +58,9 @@ static int share_region(gw_region *region, bool by_address, uint64_t done, struc
         ->share(device.index, region->base, region->length, done, share);
 }
 
-static int on_map(struct gw_local_link *link, struct gw_reader *message)
+static int on_map(struct gw_local_conn *conn, struct gw_reader *message)
 {
-    gw_node *node = link->peer->node;
+    gw_node *node = conn->peer->node;
     uint64_t id = gw_read_u64(message);
     bool by_address = gw_read_u8(message);
     uint64_t done = gw_read_u64(message);
@@ -71,7 +71,7 @@ static int on_map(struct gw_local_link *link, struct gw_reader *message)
     gw_region *region = gw_region_numbered(node, id);
     if (done == 0)
         region = gw_region_validate_locked(region);
-    int status = grant_locked(link->peer, region, done == 0);
+    int status = export_locked(conn->peer, region, done == 0);
     gw_unlock(node);
     if (status == 0) {
         address = (uintptr_t)region->base;
@@ -79,7 +79,7 @@ static int on_map(struct gw_local_link *link, struct gw_reader *message)
         gw_gate_leave(&region->gate);
         gw_lock(node);
         if (status && done == 0)
-            gw_grant_undo(region, link->peer);
+            gw_export_undo(region, conn->peer);
         gw_region_release(region);
         gw_unlock(node);
     }
@@ -91,14 +91,14 @@ static int on_map(struct gw_local_link *link, struct gw_reader *message)
         gw_write_share(writer, address, &share);
     size_t fds = status ? 0 : share.parts;
     status =
-        gw_unix_send(link->process.socket, answer.bytes, gw_message_size(&answer), share.fds, fds);
+        gw_unix_send(conn->process.socket, answer.bytes, gw_message_size(&answer), share.fds, fds);
     close_all(share.fds, fds);
     return status;
 }
 
-static int on_test(struct gw_local_link *link, struct gw_reader *message)
+static int on_test(struct gw_local_conn *conn, struct gw_reader *message)
 {
-    gw_node *node = link->peer->node;
+    gw_node *node = conn->peer->node;
     uint64_t id = gw_read_u64(message);
     struct gw_message answer;
     struct gw_writer *writer = gw_message_start(&answer, GW_SHARE);
@@ -112,10 +112,10 @@ static int on_test(struct gw_local_link *link, struct gw_reader *message)
     gw_write_outcome(writer, 0);
     if (status || (status = gw_self_test_answer(node, device, message, writer)))
         gw_write_outcome(gw_message_start(&answer, GW_SHARE), status);
-    return gw_unix_send(link->process.socket, answer.bytes, gw_message_size(&answer), NULL, 0);
+    return gw_unix_send(conn->process.socket, answer.bytes, gw_message_size(&answer), NULL, 0);
 }
 
-static int receive(struct gw_local_link *link)
+static int receive(struct gw_local_conn *conn)
 {
     for (int turn = 0; turn < MESSAGES_A_TURN; turn++) {
         uint8_t bytes[2048];
@@ -123,90 +123,90 @@ static int receive(struct gw_local_link *link)
         int fds[GW_UNIX_MAX_FDS];
         size_t fd_count;
 
-        int status = gw_unix_receive(link->process.socket, bytes, &size, fds, &fd_count);
+        int status = gw_unix_receive(conn->process.socket, bytes, &size, fds, &fd_count);
         if (status)
             return status == -EAGAIN ? 0 : status;
         struct gw_reader message = gw_reader(bytes, size);
         uint8_t type = gw_read_u8(&message);
         if (type == GW_ALL_UNMAPPED)
-            link->peer_let_go = true;
-        else if (link->our_side_closed)
+            conn->peer_let_go = true;
+        else if (conn->our_side_closed)
             status = 0;
         else if (type == GW_MAP)
-            status = on_map(link, &message);
+            status = on_map(conn, &message);
         else if (type == GW_TEST)
-            status = on_test(link, &message);
-        else if (type == GW_SHARE && link->asked)
-            gw_mapping_answered(link, &message, fds, fd_count);
+            status = on_test(conn, &message);
+        else if (type == GW_SHARE && conn->asked)
+            gw_mapping_answered(conn, &message, fds, fd_count);
         else
             status = gw_fail_protocol("an unexpected message on the Unix socket");
         close_all(fds, fd_count);
         if (status)
             return status;
     }
-    gw_local_schedule(link);
+    gw_local_schedule(conn);
     return 0;
 }
 
-static void free_link(struct gw_local_link *link)
+static void free_conn(struct gw_local_conn *conn)
 {
-    gw_peer *peer = link->peer;
+    gw_peer *peer = conn->peer;
     gw_node *node = peer->node;
 
-    gw_process_close(&link->process);
-    gw_self_test_forget(link);
+    gw_process_close(&conn->process);
+    gw_self_test_forget(conn);
     gw_lock(node);
-    gw_unlink(&link->link);
+    gw_unlink(&conn->link);
     gw_peer_let_go(peer);
     gw_peer_release(peer);
     gw_unlock(node);
-    free(link);
+    free(conn);
 }
 
-static void close_our_side(struct gw_local_link *link)
+static void close_our_side(struct gw_local_conn *conn)
 {
-    gw_peer *peer = link->peer;
+    gw_peer *peer = conn->peer;
 
-    link->our_side_closed = true;
-    gw_unix_send(link->process.socket, &(uint8_t){GW_ALL_UNMAPPED}, 1, NULL, 0);
-    shutdown(link->process.socket, SHUT_WR);
+    conn->our_side_closed = true;
+    gw_unix_send(conn->process.socket, &(uint8_t){GW_ALL_UNMAPPED}, 1, NULL, 0);
+    shutdown(conn->process.socket, SHUT_WR);
     gw_lock(peer->node);
     peer->local = NULL;
     peer->lingering = true;
-    link->peer_let_go |= !peer->grants.first && !peer->revoking.first;
+    conn->peer_let_go |= !peer->exports.first && !peer->revoking.first;
     gw_unlock(peer->node);
     gw_peer_part_closed(peer);
 }
 
-static void attend(struct gw_task *task)
+static void progress(struct gw_task *task)
 {
-    struct gw_local_link *link = GW_OWNER(task, struct gw_local_link, attend);
-    struct gw_loop *loop = &link->peer->node->local->loop;
+    struct gw_local_conn *conn = GW_OWNER(task, struct gw_local_conn, progress);
+    struct gw_loop *loop = &conn->peer->node->local->loop;
 
-    int status = receive(link);
-    if (status == 0 && gw_process_is_gone(&link->process))
+    int status = receive(conn);
+    if (status == 0 && gw_process_is_gone(&conn->process))
         status = gw_fail_closed();
-    if (status == 0 && !link->our_side_closed)
-        status = gw_mappings_ask(link);
+    if (status == 0 && !conn->our_side_closed)
+        status = gw_mappings_ask(conn);
     if (status) {
-        gw_peer_fail_soon(link->peer, status);
+        gw_peer_fail_soon(conn->peer, status);
         /* A dying process closes its socket before its kernels have stopped. */
-        link->peer_let_go |= gw_process_has_exited(&link->process);
+        conn->peer_let_go |= gw_process_has_exited(&conn->process);
     }
-    if (!link->our_side_closed && gw_mappings_tidy(link))
-        close_our_side(link);
-    if (!link->our_side_closed || !link->peer_let_go)
+    if (!conn->our_side_closed && gw_mappings_progress(conn))
+        close_our_side(conn);
+    if (!conn->our_side_closed || !conn->peer_let_go)
         return;
-    gw_loop_unwatch(loop, link->process.socket, &link->watch);
-    gw_loop_unwatch(loop, link->process.exit_fd, &link->watch);
-    gw_loop_cancel(loop, &link->attend);
-    free_link(link);
+    gw_loop_unwatch(loop, conn->process.socket, &conn->watch);
+    gw_loop_unwatch(loop, conn->process.exit_fd, &conn->watch);
+    gw_loop_cancel(loop, &conn->progress);
+    free_conn(conn);
 }
 
 static void socket_ready(struct gw_watch *watch, uint32_t events)
 {
     (void)events;
-    attend(&GW_OWNER(watch, struct gw_local_link, watch)->attend);
+    progress(&GW_OWNER(watch, struct gw_local_conn, watch)->progress);
 }
 
 static int send_hello(int fd, const struct gw_lane_hello *hello)
@@ -218,31 +218,31 @@ static int send_hello(int fd, const struct gw_lane_hello *hello)
     return gw_unix_send(fd, bytes, sizeof bytes, NULL, 0);
 }
 
-int gw_local_link_open(gw_peer *peer, int fd, const struct gw_lane_hello *hello)
+int gw_local_conn_open(gw_peer *peer, int fd, const struct gw_lane_hello *hello)
 {
     gw_node *node = peer->node;
-    struct gw_local_link *link = calloc(1, sizeof *link);
-    if (!link) {
+    struct gw_local_conn *conn = calloc(1, sizeof *conn);
+    if (!conn) {
         gw_fd_close(fd);
         return gw_fail_memory();
     }
-    link->peer = peer;
-    link->watch.ready = socket_ready;
-    link->attend.run = attend;
-    gw_process_open(&link->process, fd);
+    conn->peer = peer;
+    conn->watch.ready = socket_ready;
+    conn->progress.run = progress;
+    gw_process_open(&conn->process, fd);
 
     gw_lock(node);
-    gw_chain_append(&node->local->links, &link->link);
-    peer->local = link;
-    peer->same_process = link->process.pid == getpid();
+    gw_chain_append(&node->local->conns, &conn->link);
+    peer->local = conn;
+    peer->same_process = conn->process.pid == getpid();
     peer->references++;
     peer->open_parts++;
     gw_unlock(node);
 
     int status = hello ? send_hello(fd, hello) : 0;
-    if (status == 0 && link->process.exit_fd >= 0)
-        status = gw_loop_watch(&node->local->loop, link->process.exit_fd, &link->watch);
-    return status ? status : gw_loop_watch(&node->local->loop, fd, &link->watch);
+    if (status == 0 && conn->process.exit_fd >= 0)
+        status = gw_loop_watch(&node->local->loop, conn->process.exit_fd, &conn->watch);
+    return status ? status : gw_loop_watch(&node->local->loop, fd, &conn->watch);
 }
 
 void gw_local_disconnect(gw_peer *peer)
@@ -266,7 +266,7 @@ int gw_local_start(gw_node *node)
     node->local = calloc(1, sizeof *node->local);
     if (!node->local)
         return gw_fail_memory();
-    int status = gw_movers_open(node);
+    int status = gw_ipc_engines_open(node);
     return status ? status : gw_loop_start(&node->local->loop, "gw-local", 0, nothing_to_poll);
 }
 
@@ -275,7 +275,7 @@ void gw_local_stop(gw_node *node)
     if (!node->local)
         return;
     gw_loop_stop(&node->local->loop);
-    while (node->local->links.first)
-        free_link(GW_POP(&node->local->links, struct gw_local_link, link));
+    while (node->local->conns.first)
+        free_conn(GW_POP(&node->local->conns, struct gw_local_conn, link));
     gw_self_test_free_pages(node->local);
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-#include "engine/span.h"
+#include "engine/iov.h"
 
 #include "base/numbers.h"
 
@@ -15,18 +15,18 @@ void gw_ranges_append(struct gw_ranges *ranges, uint64_t offset, uint64_t length
     }
 }
 
-int gw_span_parts(const struct gw_span *span, uint64_t from, uint64_t to, struct iovec *parts)
+int gw_iov_parts(const struct gw_iov *iov, uint64_t from, uint64_t to, struct iovec *parts)
 {
     uint64_t position = 0;
     int count = 0;
 
-    for (uint32_t i = 0; i < span->ranges.count && position < to; i++) {
-        const struct gw_range *range = &span->ranges.at[i];
+    for (uint32_t i = 0; i < iov->ranges.count && position < to; i++) {
+        const struct gw_range *range = &iov->ranges.at[i];
         uint64_t start = GW_MAX(position, from);
         uint64_t end = GW_MIN(position + range->length, to);
         if (start < end)
             parts[count++] =
-                (struct iovec){span->base + range->offset + (start - position), end - start};
+                (struct iovec){iov->base + range->offset + (start - position), end - start};
         position += range->length;
     }
     return count;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* How verbs reach a region of ours: found out by trying to register it with each port. */
-#ifndef GW_ENGINE_VERBS_PINS_H
-#define GW_ENGINE_VERBS_PINS_H
+#ifndef GW_ENGINE_VERBS_MRS_H
+#define GW_ENGINE_VERBS_MRS_H
 
 #include "engine/verbs/registration.h"
 
@@ -11,25 +11,25 @@ struct gw_reach {
     uint8_t distance[GW_MAX_RDMA_PORTS];
 };
 
-struct gw_pins;
-struct gw_flusher;
+struct gw_mrs;
+struct gw_flush_buffer;
 
 /* These call the driver, so without the lock. Memory that will not register is no failure. */
-int gw_pins_open(gw_region *region);
-void gw_pins_expose(gw_region *region, unsigned access);
-void gw_pins_close(gw_region *region);
+int gw_mrs_open(gw_region *region);
+void gw_mrs_expose(gw_region *region, unsigned access);
+void gw_mrs_close(gw_region *region);
 
 /* From any thread, even once closed. */
-struct gw_reach gw_pins_reach(const gw_region *region);
+struct gw_reach gw_mrs_reach(const gw_region *region);
 /* NULL for host memory. */
-const struct gw_flusher *gw_pins_flusher(const gw_region *region);
+const struct gw_flush_buffer *gw_mrs_flush_buffer(const gw_region *region);
 
 /* Inside the gate of a request on the region. NULL if that port does not have it. */
-const struct gw_parts *gw_pins_for_us(const gw_region *region, int port);
+const struct gw_chunks *gw_mrs_for_us(const gw_region *region, int port);
 
 /* With the lock held. */
-const struct gw_parts *gw_pins_for_peer(const gw_region *region, int port);
+const struct gw_chunks *gw_mrs_for_peer(const gw_region *region, int port);
 /* Why some port does not have it; else "". */
-const char *gw_pins_reason(const gw_region *region);
+const char *gw_mrs_reason(const gw_region *region);
 
 #endif

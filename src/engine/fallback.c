@@ -1,29 +1,29 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-#include "engine/obstacle.h"
+#include "engine/fallback.h"
 
 #include "engine/local/mapping.h"
 #include "engine/region.h"
 #include "engine/remote.h"
-#include "engine/verbs/keys.h"
+#include "engine/verbs/rkeys.h"
 
 #include <stdio.h>
 
-const char *gw_verbs_obstacle(const struct gw_plan *plan, char why[GW_SENTENCE_SIZE])
+const char *gw_verbs_fallback_reason(const struct gw_plan *plan, char why[GW_SENTENCE_SIZE])
 {
     why[0] = '\0';
     for (size_t i = 0; i < plan->pair_count; i++) {
         const struct gw_pair *pair = &plan->pairs[i];
-        const struct gw_keys *keys = pair->remote->keys;
-        struct gw_reach ours = gw_pins_reach(pair->local);
-        if (gw_pins_reason(pair->local)[0] && (!why[0] || !(ours.direct || ours.can_stage)))
-            snprintf(why, GW_SENTENCE_SIZE, "%s", gw_pins_reason(pair->local));
-        if (keys->reason[0] && (!why[0] || !(keys->reach.direct || keys->reach.can_stage)))
-            snprintf(why, GW_SENTENCE_SIZE, "the peer says: %s", keys->reason);
+        const struct gw_rkeys *rkeys = pair->remote->rkeys;
+        struct gw_reach ours = gw_mrs_reach(pair->local);
+        if (gw_mrs_reason(pair->local)[0] && (!why[0] || !(ours.direct || ours.can_stage)))
+            snprintf(why, GW_SENTENCE_SIZE, "%s", gw_mrs_reason(pair->local));
+        if (rkeys->reason[0] && (!why[0] || !(rkeys->reach.direct || rkeys->reach.can_stage)))
+            snprintf(why, GW_SENTENCE_SIZE, "the peer says: %s", rkeys->reason);
     }
     return why;
 }
 
-const struct gw_device *gw_socket_obstacle(const struct gw_plan *plan)
+const struct gw_device *gw_first_device_to_stage(const struct gw_plan *plan)
 {
     for (size_t i = 0; i < plan->pair_count; i++) {
         if (plan->pairs[i].local->placement.device.kind != GW_MEMORY_HOST)
@@ -34,7 +34,7 @@ const struct gw_device *gw_socket_obstacle(const struct gw_plan *plan)
     return NULL;
 }
 
-const char *gw_pair_obstacle(const struct gw_pair *pair, struct gw_device first)
+const char *gw_pair_fallback_reason(const struct gw_pair *pair, struct gw_device first)
 {
     const struct gw_placement *local = &pair->local->placement;
 
@@ -45,13 +45,13 @@ const char *gw_pair_obstacle(const struct gw_pair *pair, struct gw_device first)
     return local->copies_only;
 }
 
-int gw_mapping_obstacle(const struct gw_plan *plan, const char **why)
+int gw_mapping_fallback_reason(const struct gw_plan *plan, const char **why)
 {
     struct gw_device device = plan->pairs[0].local->placement.device;
     int status = 0;
 
     for (size_t i = 0; i < plan->pair_count; i++)
-        if ((*why = gw_pair_obstacle(&plan->pairs[i], device)))
+        if ((*why = gw_pair_fallback_reason(&plan->pairs[i], device)))
             return -ENOTSUP;
     for (size_t i = 0; i < plan->pair_count; i++) {
         const struct gw_mapping *mapping = gw_mapping_for(plan->pairs[i].remote, device);

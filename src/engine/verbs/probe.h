@@ -5,21 +5,21 @@
  * likeliest first, until one works; any other pair is tried once a transfer would be better off
  * with it; and one that has worked is tried until it works again. For the side that leads.
  */
-#ifndef GW_ENGINE_VERBS_TRIAL_H
-#define GW_ENGINE_VERBS_TRIAL_H
+#ifndef GW_ENGINE_VERBS_PROBE_H
+#define GW_ENGINE_VERBS_PROBE_H
 
 #include "base/clock.h"
-#include "engine/verbs/link.h"
+#include "engine/verbs/connection.h"
 
 /* For all its steps, which may queue behind hundreds of other peers' handshakes. */
-#define GW_TRIAL_TIME (20 * GW_SECOND)
+#define GW_PROBE_TIME (20 * GW_SECOND)
 
 /* Ends later, in gw_handshake_rails_tried. */
-void gw_trials_start(struct gw_verbs_link *link, int64_t deadline);
+void gw_probes_start(struct gw_verbs_conn *conn, int64_t deadline);
 
-void gw_trial_read_posted(struct gw_rail *rail);
+void gw_probe_read_posted(struct gw_rail *rail);
 
-/* May free the link. */
-void gw_trials_review(struct gw_verbs_link *link);
+/* May free the connection. */
+void gw_probes_progress(struct gw_verbs_conn *conn);
 
 #endif

@@ -1,33 +1,33 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
- * The link to a peer on the same host: a Unix socket over which memory is shared. Sharing and
- * unmapping may wait for a whole device, so links have a thread of their own.
+ * The IPC connection to a peer on the same host: a Unix socket over which memory is shared. Sharing
+ * and unmapping may wait for a whole device, so these connections have a thread of their own.
  *
- * A mapping cannot be taken away. So a link outlives its connection until the peer says that it
- * has unmapped everything, or has died.
+ * A mapping cannot be taken away. So the socket outlives the control connection until the peer says
+ * that it has unmapped everything, or has died.
  */
-#ifndef GW_ENGINE_LOCAL_LINK_H
-#define GW_ENGINE_LOCAL_LINK_H
+#ifndef GW_ENGINE_LOCAL_CONNECTION_H
+#define GW_ENGINE_LOCAL_CONNECTION_H
 
 #include "engine/node.h"
 #include "engine/wire.h"
 #include "transport/local/process.h"
 
-/* The lane number in a link's hello. */
-#define GW_LINK_LANE 0xff
+/* The lane number in the IPC socket's hello. */
+#define GW_IPC_LANE 0xff
 
 struct gw_local {
     struct gw_loop loop;
-    struct gw_chain links; /* under the lock */
-    struct gw_movers *movers;
+    struct gw_chain conns; /* under the lock */
+    struct gw_ipc_engines *engines;
     struct gw_chain test_pages; /* the thread's own */
 };
 
-struct gw_local_link {
+struct gw_local_conn {
     gw_peer *peer;
     struct gw_process process;
     struct gw_watch watch;
-    struct gw_task attend;
+    struct gw_task progress;
 
     /* Under the lock. */
     struct gw_link link;
@@ -50,10 +50,10 @@ int gw_local_start(gw_node *node);
 void gw_local_stop(gw_node *node);
 
 /* On the control thread. Opening takes the descriptor over. */
-int gw_local_link_open(gw_peer *peer, int fd, const struct gw_lane_hello *hello);
+int gw_local_conn_open(gw_peer *peer, int fd, const struct gw_lane_hello *hello);
 void gw_local_disconnect(gw_peer *peer);
 
 /* With the lock held. */
-void gw_local_schedule(struct gw_local_link *link);
+void gw_local_schedule(struct gw_local_conn *conn);
 
 #endif

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-#include "engine/verbs/link.h"
+#include "engine/verbs/connection.h"
 
 #include "base/clock.h"
 #include "base/numbers.h"
@@ -7,14 +7,14 @@
 #include "engine/control.h"
 #include "engine/peer.h"
 #include "engine/request.h"
-#include "engine/verbs/lease.h"
+#include "engine/verbs/bounce_target.h"
 #include "engine/verbs/move.h"
-#include "engine/verbs/trial.h"
+#include "engine/verbs/probe.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-void gw_link_write_ports(struct gw_writer *writer, const struct gw_verbs *verbs)
+void gw_verbs_write_ports(struct gw_writer *writer, const struct gw_verbs *verbs)
 {
     gw_write_u8(writer, verbs ? (uint8_t)verbs->port_count : 0);
     for (int i = 0; verbs && i < verbs->port_count; i++) {
@@ -36,41 +36,41 @@ static void read_port(struct gw_reader *reader, struct gw_far_port *port)
     port->megabits = gw_read_u32(reader);
 }
 
-static void pump(struct gw_task *task)
+static void progress(struct gw_task *task)
 {
-    gw_moves_advance(GW_OWNER(task, struct gw_verbs_link, pump));
+    gw_moves_advance(GW_OWNER(task, struct gw_verbs_conn, progress));
 }
 
-static void review(struct gw_task *task)
+static void probe_task(struct gw_task *task)
 {
-    struct gw_verbs_link *link = GW_OWNER(task, struct gw_verbs_link, review);
+    struct gw_verbs_conn *conn = GW_OWNER(task, struct gw_verbs_conn, probe_task);
 
-    gw_loop_post(&link->peer->node->control, &link->pump);
-    if (link->leads)
-        gw_trials_review(link);
+    gw_loop_post(&conn->peer->node->control, &conn->progress);
+    if (conn->leads)
+        gw_probes_progress(conn);
 }
 
-void gw_link_review(struct gw_verbs_link *link)
+void gw_verbs_schedule(struct gw_verbs_conn *conn)
 {
-    gw_loop_post(&link->peer->node->control, &link->review);
+    gw_loop_post(&conn->peer->node->control, &conn->probe_task);
 }
 
 static void timer_fired(struct gw_timer *timer)
 {
-    gw_link_review(GW_OWNER(timer, struct gw_verbs_link, review_timer));
+    gw_verbs_schedule(GW_OWNER(timer, struct gw_verbs_conn, probe_timer));
 }
 
-void gw_link_review_by(struct gw_verbs_link *link, int64_t when)
+void gw_verbs_schedule_by(struct gw_verbs_conn *conn, int64_t when)
 {
-    gw_node *node = link->peer->node;
+    gw_node *node = conn->peer->node;
 
     gw_lock(node);
-    if (!link->review_timer.armed || when < link->review_timer.when)
-        gw_timer_set(&node->timers, &link->review_timer, when);
+    if (!conn->probe_timer.armed || when < conn->probe_timer.when)
+        gw_timer_set(&node->timers, &conn->probe_timer, when);
     gw_unlock(node);
 }
 
-int gw_link_open(gw_peer *peer, struct gw_reader *ports)
+int gw_verbs_conn_open(gw_peer *peer, struct gw_reader *ports)
 {
     struct gw_verbs *verbs = peer->node->verbs;
     int far_count = gw_read_u8(ports);
@@ -80,69 +80,69 @@ int gw_link_open(gw_peer *peer, struct gw_reader *ports)
     if (!verbs || far_count == 0)
         return 0;
     int rail_count = verbs->port_count * far_count;
-    struct gw_verbs_link *link = malloc(sizeof *link + (size_t)rail_count * sizeof *link->rails);
-    if (!link)
+    struct gw_verbs_conn *conn = malloc(sizeof *conn + (size_t)rail_count * sizeof *conn->rails);
+    if (!conn)
         return gw_fail_memory();
-    *link = (struct gw_verbs_link){
+    *conn = (struct gw_verbs_conn){
         .peer = peer,
         .verbs = verbs,
         .far_count = far_count,
         .leads = peer->dial != NULL,
-        .review.run = review,
-        .review_timer.fire = timer_fired,
-        .intake = {peer, &peer->for_verbs, GW_SPAN_RANGES, UINT32_MAX, false},
-        .pump.run = pump,
+        .probe_task.run = probe_task,
+        .probe_timer.fire = timer_fired,
+        .intake = {peer, &peer->for_verbs, GW_IOV_RANGES, UINT32_MAX, false},
+        .progress.run = progress,
         .rail_count = rail_count,
     };
     for (int far_port = 0; far_port < far_count; far_port++) {
-        read_port(ports, &link->far_ports[far_port]);
+        read_port(ports, &conn->far_ports[far_port]);
         for (int port = 0; port < verbs->port_count; port++)
-            gw_rail_init(link, port, far_port);
+            gw_rail_init(conn, port, far_port);
     }
-    gw_chain_append(&verbs->links, &link->verbs_link);
+    gw_chain_append(&verbs->conns, &conn->verbs_link);
     gw_lock(peer->node);
-    peer->verbs = link;
+    peer->verbs = conn;
     gw_unlock(peer->node);
     return 0;
 }
 
-void gw_link_offer(gw_request *request)
+void gw_verbs_offer(gw_request *request)
 {
     gw_peer *peer = request->peer;
 
     request->offered_at = gw_now();
     gw_ready_add(&peer->for_verbs, request);
-    gw_loop_post(&peer->node->control, &peer->verbs->pump);
+    gw_loop_post(&peer->node->control, &peer->verbs->progress);
 }
 
-void gw_link_close(gw_peer *peer)
+void gw_verbs_disconnect(gw_peer *peer)
 {
-    struct gw_verbs_link *link = peer->verbs;
+    struct gw_verbs_conn *conn = peer->verbs;
     gw_node *node = peer->node;
 
-    if (!link)
+    if (!conn)
         return;
-    gw_unlink(&link->verbs_link);
-    for (int i = 0; i < link->rail_count; i++)
-        gw_rail_close(&link->rails[i]);
-    for (int which = 0; link->verbs->can_stage && which < GW_VERBS_STAGERS; which++)
-        gw_stager_drain(gw_verbs_stager(link->verbs, which));
-    gw_leases_discard(link);
-    gw_moves_discard(link);
+    gw_unlink(&conn->verbs_link);
+    for (int i = 0; i < conn->rail_count; i++)
+        gw_rail_close(&conn->rails[i]);
+    for (int which = 0; conn->verbs->can_stage && which < GW_VERBS_POOLS; which++)
+        gw_bounce_pool_drain(gw_verbs_pool(conn->verbs, which));
+    gw_target_bounces_discard(conn);
+    gw_moves_discard(conn);
 
     gw_lock(node);
-    gw_timer_clear(&node->timers, &link->review_timer);
+    gw_timer_clear(&node->timers, &conn->probe_timer);
     peer->verbs = NULL;
     gw_unlock(node);
-    gw_loop_cancel(&node->control, &link->review);
-    gw_loop_cancel(&node->control, &link->pump);
-    free(link);
+    gw_loop_cancel(&node->control, &conn->probe_task);
+    gw_loop_cancel(&node->control, &conn->progress);
+    free(conn);
 }
 
 static struct gw_rail_info describe(const struct gw_rail *rail)
 {
-    const struct gw_port *port = &rail->link->verbs->ports[rail->port];
-    const struct gw_far_port *far_port = &rail->link->far_ports[rail->far_port];
+    const struct gw_port *port = &rail->conn->verbs->ports[rail->port];
+    const struct gw_far_port *far_port = &rail->conn->far_ports[rail->far_port];
     struct gw_rail_info info = {.port = port->number,
                                 .remote_port = far_port->number,
                                 .up = rail->state == GW_RAIL_UP,
@@ -163,7 +163,7 @@ int gw_rail_info(gw_peer *peer, int index, struct gw_rail_info *info)
         return gw_fail_null("peer");
     gw_lock(peer->node);
     if (peer->state == GW_PEER_CONNECTED && peer->verbs) {
-        GW_EACH (struct gw_rail, rail, &peer->verbs->proven, proven_link) {
+        GW_EACH (struct gw_rail, rail, &peer->verbs->connected_rails, connected_link) {
             if (count++ == index)
                 ours = describe(rail);
         }
