@@ -14,6 +14,8 @@
 #include <sys/ioctl.h>
 
 #define LARGEST_PACKET 65535
+#define SMALLEST_PACKET 576 /* that every IPv4 host must accept */
+#define VLAN_TAG 4
 #define LONGEST_WAIT_MS 2000 /* TCP sends a lost packet three more times within it */
 #define TICK_MS 10
 
@@ -92,25 +94,39 @@ static struct shell_word interface_of(const union gw_endpoint *source)
     return name;
 }
 
+/* Bisects between a size that arrives and one that is lost. */
+static int find_path_mtu(const union gw_endpoint *peer, int arrives, int lost, int timeout_ms)
+{
+    while (lost - arrives > 1) {
+        int middle = (arrives + lost) / 2;
+        struct probe probe = try_size(peer, middle, timeout_ms);
+        if (probe.result == NOT_SENT || probe.bytes != middle)
+            break;
+        if (probe.result == ARRIVED)
+            arrives = middle;
+        else
+            lost = middle;
+    }
+    /* Many ports leave room for a VLAN tag, so one that is set to 1500 passes 1504. */
+    return arrives % 10 == VLAN_TAG ? arrives - VLAN_TAG : arrives;
+}
+
 bool mtu_explain(const union gw_endpoint *peer, int timeout_ms)
 {
-    /* Plain Ethernet's, then those of common tunnels, and the least of IPv6 and of IPv4. */
-    static const int usual[] = {1500, 1450, 1400, 1280, 576};
     int wait_ms = GW_MIN(GW_MAX(timeout_ms / 3, 1), LONGEST_WAIT_MS);
     struct probe full = try_size(peer, LARGEST_PACKET, wait_ms);
 
-    for (size_t i = 0; full.result == LOST && i < GW_COUNT(usual); i++) {
-        if (usual[i] >= full.bytes || try_size(peer, usual[i], wait_ms).result != ARRIVED)
-            continue;
-        doctor_saw(LEVEL_FAULT, "peer.mtu",
-                   "packets of %d bytes are lost on the way to the peer, while those of %d arrive: "
-                   "something between has a smaller MTU than both hosts",
-                   full.bytes, usual[i]);
-        doctor_cost("Connections open, and then hang at the first large message.");
-        doctor_fix("sudo ip link set %s mtu %d  # or raise the MTU of every switch port and tunnel "
-                   "on the way to %d",
-                   interface_of(&full.source).text, usual[i], full.bytes);
-        return true;
-    }
-    return false;
+    if (full.result != LOST || full.bytes <= SMALLEST_PACKET ||
+        try_size(peer, SMALLEST_PACKET, wait_ms).result != ARRIVED)
+        return false;
+    int mtu = find_path_mtu(peer, SMALLEST_PACKET, full.bytes, wait_ms);
+    doctor_saw(LEVEL_FAULT, "peer.mtu",
+               "packets of %d bytes are lost on the way to the peer, while those of %d arrive: "
+               "something between has a smaller MTU than both hosts",
+               full.bytes, mtu);
+    doctor_cost("Connections open, and then hang at the first large message.");
+    doctor_fix("sudo ip link set %s mtu %d  # or raise the MTU of every switch port and tunnel "
+               "on the way to %d",
+               interface_of(&full.source).text, mtu, full.bytes);
+    return true;
 }

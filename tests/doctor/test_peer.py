@@ -73,25 +73,31 @@ class Peer(Patient):
         report.lacks("peer.mtu")
 
     def test_a_switch_that_drops_jumbo_frames(self) -> None:
+        self.expect_path_mtu(9000, 1500)
+
+    def test_an_unusual_path_mtu_is_measured(self) -> None:
+        self.expect_path_mtu(1500, 1200)
+
+    def expect_path_mtu(self, host_mtu: int, path_mtu: int) -> None:
         self.env["GPUWIRE_KEY"] = "a key that is long enough"
         hosts = [self.start("unshare", "-n", "sh", "-c", "echo; exec cat") for _ in range(3)]
         for host in hosts:
             read_line(host.stdout)
         here, there, switch = (f"nsenter -n -t {host.pid}" for host in hosts)
         script = f"{switch} ip link add br0 up type bridge\n"
-        for number, (enter, port_mtu) in enumerate(((here, 9000), (there, 1500)), 1):
+        for number, (enter, port_mtu) in enumerate(((here, host_mtu), (there, path_mtu)), 1):
             script += f"""
                 {switch} ip link add p{number} up master br0 mtu {port_mtu} \\
                     type veth peer name eth0 netns {hosts[number - 1].pid}
-                {enter} ip link set eth0 up mtu 9000 gso_max_segs 1
+                {enter} ip link set eth0 up mtu {host_mtu} gso_max_segs 1
                 {enter} ip link set lo up
                 {enter} ip address add 192.0.2.{number}/24 dev eth0"""
         self.finish(self.start("sh", "-ec", script))
         server = self.listen(*there.split(), GPUWIRE, "serve", where=("-p0", "-a192.0.2.2"))
         self.prelude = here
         report = self.doctor("-a", server.address, "--timeout=4s")
-        sizes = ("9000 bytes are lost", "1500 arrive")
-        finding = report.has("peer.mtu", "fault", *sizes, fix="ip link set eth0 mtu 1500")
+        sizes = (f"{host_mtu} bytes are lost", f"{path_mtu} arrive")
+        finding = report.has("peer.mtu", "fault", *sizes, fix=f"ip link set eth0 mtu {path_mtu} ")
         report.lacks("peer.transfer")
         self.finish(self.start("sh", "-c", finding["fix"].replace("sudo", here)))
         self.doctor("-a", server.address).passes("peer.transfer")
