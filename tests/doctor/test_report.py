@@ -102,6 +102,13 @@ class Key(Patient):
                 self.assertNotRegex(self.finish(self.launch())[0], "[\x1b\u202e]")
                 self.assertFalse((self.folder / "x").exists())
 
+    def test_a_fix_shows_a_chinese_path_readably(self) -> None:
+        self.key_file = Path(self.folder, "我的配置/gpuwire/key")
+        self.env["XDG_CONFIG_HOME"] = str(self.key_file.parents[1])
+        self.place(KEY, 0o644)
+        finding = self.doctor().has("key", "fault", fix=f"chmod 600 '{self.key_file}'")
+        self.after_fix(finding).passes("key")
+
     def test_a_fix_is_never_cut_short(self) -> None:
         self.key_file = Path(self.folder, *["d" * 200] * 6, "gpuwire/key")
         self.env["XDG_CONFIG_HOME"] = str(self.key_file.parents[1])
