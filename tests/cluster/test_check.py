@@ -123,6 +123,19 @@ class Check(Job):
         self.assertRegex(text, r"\nno_gpu .*\nwarning +2 of 2 pairs")
         self.assertNotIn("Passed", report.read_text())
 
+    def test_a_host_with_fewer_gpus_is_a_warning_unless_strict(self):
+        self.env |= STAND_IN | {"FAKE_PEER_ACCESS": "1"}
+        for options, status, bad in (([], 0, []), (["--strict"], 1, ["n1"])):
+            command = (*CHECK, "--json", "-dcuda", *options)
+            ranks = [
+                self.rank(i, 3, *named(f"n{i}"), *command, FAKE_GPUS=gpus)
+                for i, gpus in enumerate((2, 1, 2))
+            ]
+            result = self.survey(ranks, status)
+            [finding] = [f for f in result["findings"] if f["kind"] == "fewer_gpus"]
+            self.assertIn("host n1 shows 1 GPU, where like hosts show 2", finding["text"])
+            self.expect(result, bad_hosts=bad)
+
     def test_a_rank_that_cannot_get_ready_says_why(self):
         for option, words in (
             ("--device=cuda:7", "cuda:7"),

@@ -108,6 +108,47 @@ static void find_ranks_without_gpu(const struct survey *survey, bool strict,
         blame(survey, chosen, list);
 }
 
+/* The most GPUs that any host of this model has. */
+static int most_gpus(const struct survey *survey, const char *model)
+{
+    int most = 0;
+
+    for (int node = 0; node < survey->node_count; node++)
+        if (survey->gpus[node].model == model)
+            most = GW_MAX(most, survey->gpus[node].count);
+    return most;
+}
+
+/* Only a warning, since a launcher may give hosts unequal shares on purpose. */
+static void find_hosts_with_fewer_gpus(const struct survey *survey, bool strict,
+                                       struct findings_list *list)
+{
+    bool chosen[GW_MAX_RANKS];
+    int count = 0;
+
+    for (int node = 0; node < survey->node_count; node++) {
+        const struct node_gpus *gpus = &survey->gpus[node];
+        int most = gpus->model ? most_gpus(survey, gpus->model) : 0;
+        const char *host = "";
+        if (gpus->count >= most)
+            continue;
+        list->bad_nodes[node] |= strict;
+        if (++count > MOST_LISTED)
+            continue;
+        for (int i = 0; i < survey->rank_count; i++) {
+            chosen[i] = survey->ranks[i].node == node;
+            host = chosen[i] ? survey->ranks[i].host : host;
+        }
+        add(list->all, "fewer_gpus",
+            phrase("host %s shows %d GPU%s, where like hosts show %d: unless the job was given "
+                   "fewer there, run 'gpuwire doctor' on it",
+                   host, gpus->count, plural(gpus->count), most),
+            list_chosen(survey, chosen));
+    }
+    if (count > MOST_LISTED)
+        add(list->all, "fewer_gpus", phrase("and %d more hosts", count - MOST_LISTED), NULL);
+}
+
 static json_t *find_usable_rdma(const struct survey *survey)
 {
     json_t *names = json_object();
@@ -306,6 +347,7 @@ void find_all(const struct survey *survey, bool strict, struct findings_list *li
     for (size_t i = 0; i < GW_COUNT(faults); i++)
         find_pairs(survey, &faults[i], strict, list);
     find_ranks_without_gpu(survey, strict, list);
+    find_hosts_with_fewer_gpus(survey, strict, list);
     if (doubtful > 0)
         add(list->all, "unconfirmed",
             phrase("%d pair%s looked slow, but could not be measured often enough to say", doubtful,

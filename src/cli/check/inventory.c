@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "cli/check/inventory.h"
 
-#include "cli/report.h"
 #include "doctor/files.h"
 #include "transport/verbs/port.h"
 
@@ -30,6 +29,14 @@ json_t *inventory_gpus(enum gw_memory kind)
         if (kind == GW_MEMORY_AUTO || kind == at)
             list_kind(gpus, at);
     return gpus;
+}
+
+struct escaped inventory_model(struct gw_device device)
+{
+    struct gw_device_info info = {.size = sizeof info};
+    bool known = device.kind > GW_MEMORY_HOST && gw_device_info(device, &info) == 0;
+
+    return escape_string(known ? info.name : "");
 }
 
 json_t *inventory_rdma(const struct gw_options *options)

@@ -3,11 +3,16 @@
 #ifndef GW_CLI_CHECK_INVENTORY_H
 #define GW_CLI_CHECK_INVENTORY_H
 
+#include "cli/report.h"
+
 #include <gpuwire.h>
 #include <jansson.h>
 
 /* Each GPU's name, with its PCI address. GW_MEMORY_AUTO stands for every kind. */
 json_t *inventory_gpus(enum gw_memory kind);
+
+/* A GPU's product name; empty for host memory, or if the GPU does not answer. */
+struct escaped inventory_model(struct gw_device device);
 
 /* Each RDMA device's name, with whether a node of these options can use one of its ports. */
 json_t *inventory_rdma(const struct gw_options *options);

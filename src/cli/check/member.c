@@ -80,6 +80,7 @@ static int list_devices(const struct member *member, json_t *answer)
     if (choose_device(member, &device))
         return STATUS_FAILED;
     set_text(answer, "device", device_name(device).text);
+    set_text(answer, "model", inventory_model(device).text);
     json_object_set_new(answer, "fixed", json_boolean(wanted && strchr(wanted, ':')));
     json_object_set_new(answer, "gpus", inventory_gpus(wanted ? device.kind : GW_MEMORY_AUTO));
     return STATUS_OK;

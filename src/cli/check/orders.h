@@ -5,7 +5,8 @@
  * TCP, so that a rank whose RDMA is broken can say so.
  *
  *   {"do": "introduce"}                {"host", "machine", "root"}
- *   {"do": "list"}                     {"device", "fixed" by -d, "gpus": {DEVICE: PCI ADDRESS}}
+ *   {"do": "list"}                     {"device", its "model", "fixed" by -d,
+ *                                       "gpus": {DEVICE: PCI ADDRESS}}
  *   {"do": "start", "devices"}         {"ports"} of the new ranks, as far as they started
  *   {"do": "prepare", "bytes", "rdma"} {"kind", "address", "rdma": {DEVICE: usable}}
  *   {"do": "reach", "address", "seed", {"ms"} that it took, also to fail

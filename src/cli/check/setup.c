@@ -66,12 +66,32 @@ static void learn_hosts(struct team *team)
 /* ---- A rank for every GPU ---- */
 
 /* False if it was in the set. GPUs go by PCI address, as ranks may number them differently. */
-static bool add_gpu(json_t *gpus, const struct rank *rank, const char *address)
+static bool add_gpu(struct survey *survey, json_t *gpus, const struct rank *rank,
+                    const char *address)
 {
     struct phrase key = phrase("%d %s", rank->node, address);
 
-    return !json_object_get(gpus, key.text) &&
-           json_object_set_new(gpus, key.text, json_true()) == 0;
+    if (json_object_get(gpus, key.text) || json_object_set_new(gpus, key.text, json_true()))
+        return false;
+    if (rank->node >= 0 && address[0])
+        survey->gpus[rank->node].count++;
+    return true;
+}
+
+/* A host with a broken or lost rank gets no model, as that rank's GPUs went uncounted. */
+static void learn_models(struct team *team)
+{
+    struct survey *survey = team->survey;
+
+    for (int i = 0; i < survey->rank_count; i++) {
+        const char *model = text_of(team->lines[i].answer, "model");
+        int node = survey->ranks[i].node;
+        if (node >= 0 && model && model[0] && !survey->gpus[node].model)
+            survey->gpus[node].model = survey_keep(survey, model);
+    }
+    for (const struct rank *at = survey->ranks; at < survey->ranks + survey->rank_count; at++)
+        if (at->node >= 0 && at->state != RANK_PRESENT)
+            survey->gpus[at->node].model = NULL;
 }
 
 static void add_ranks(struct survey *survey, int starter, json_t *answer, json_t *taken)
@@ -83,7 +103,7 @@ static void add_ranks(struct survey *survey, int starter, json_t *answer, json_t
 
     json_object_foreach (json_object_get(answer, "gpus"), device, value) {
         const char *address = survey_keep(survey, json_string_value(value));
-        if (!add_gpu(taken, rank, address))
+        if (!add_gpu(survey, taken, rank, address))
             continue;
         struct rank *added = fixed ? NULL : survey_add_rank(survey, starter, device);
         if (added)
@@ -103,12 +123,13 @@ int setup_find_ranks(struct team *team)
 
     learn_hosts(team);
     order_all(team, json_pack("{ss}", "do", "list"), "device");
+    learn_models(team);
     for (int i = 0; i < launched; i++) {
         json_t *answer = team->lines[i].answer;
         struct rank *rank = &survey->ranks[i];
         rank->device = survey_keep(survey, text_of(answer, "device"));
         rank->gpu = survey_keep(survey, text_of(json_object_get(answer, "gpus"), rank->device));
-        add_gpu(taken, rank, rank->gpu);
+        add_gpu(survey, taken, rank, rank->gpu);
     }
     for (int i = 0; i < launched; i++)
         if (survey->ranks[i].state == RANK_PRESENT)

@@ -27,10 +27,11 @@ int survey_open(struct survey *survey, int ranks)
 {
     *survey = (struct survey){
         .ranks = calloc(GW_MAX_RANKS, sizeof *survey->ranks),
+        .gpus = calloc((size_t)ranks, sizeof *survey->gpus),
         .left_out = json_array(),
         .texts = json_object(),
     };
-    if (!survey->ranks || !survey->left_out || !survey->texts)
+    if (!survey->ranks || !survey->gpus || !survey->left_out || !survey->texts)
         return FAIL("out of memory for the results of %d ranks", ranks);
     while (survey->rank_count < ranks)
         survey->ranks[survey->rank_count++] = blank_rank;
@@ -42,6 +43,7 @@ void survey_free(struct survey *survey)
     for (int i = 0; i < survey->rank_count; i++)
         json_decref(survey->ranks[i].rdma);
     free(survey->ranks);
+    free(survey->gpus);
     free(survey->pairs);
     json_decref(survey->left_out);
     json_decref(survey->texts);

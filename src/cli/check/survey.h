@@ -34,6 +34,12 @@ struct rank {
     int node;            /* and those that share the host's name too; from 0, or -1 if unknown */
 };
 
+/* The GPUs that a host's ranks see between them. */
+struct node_gpus {
+    int count;
+    const char *model; /* of the first rank that has one; NULL if the count may be incomplete */
+};
+
 enum pair_state { PAIR_UNTESTED, PAIR_PASSED, PAIR_FAILED };
 
 enum span { SPAN_ONE_GPU, SPAN_ONE_HOST, SPAN_HOSTS };
@@ -90,7 +96,8 @@ struct survey {
     int rank_count;
     int node_count;
     int machine_count;
-    json_t *left_out; /* GPUs that no rank tests, each with "host" and "device" */
+    struct node_gpus *gpus; /* by node */
+    json_t *left_out;       /* GPUs that no rank tests, each with "host" and "device" */
     int rounds;
     struct pair *pairs; /* by sender, then by receiver */
     int pair_count;

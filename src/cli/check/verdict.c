@@ -60,6 +60,8 @@ static void say_gpus(const struct survey *survey, const json_t *findings, struct
         add_clause(verdict, phrase("not every rank has a GPU"));
     else if (survey->group_count > 0 && !survey_has_gpu(survey))
         add_clause(verdict, phrase("no rank used a GPU"));
+    if (findings_have(findings, "fewer_gpus"))
+        add_clause(verdict, phrase("hosts have unequal numbers of GPUs"));
     for (size_t i = 0; i < count && i < MOST_GPUS_NAMED; i++) {
         const json_t *gpu = json_array_get(survey->left_out, i);
         phrase_append(&names, ", ",
