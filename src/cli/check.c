@@ -90,13 +90,32 @@ static int count_rounds(int ranks, int *rounds)
     return STATUS_OK;
 }
 
+/* Each rank listens twice: for orders and for data. The meeting's port is free again by then. */
+static int refuse_too_few_ports(const struct survey *survey)
+{
+    int ranks[GW_MAX_RANKS] = {0}; /* by machine */
+    int ports = given.ports.last - given.ports.first + 1;
+    const struct rank *fullest = survey->ranks;
+
+    for (const struct rank *at = survey->ranks; at < survey->ranks + survey->rank_count; at++)
+        if (at->node >= 0 && ++ranks[at->machine] > ranks[fullest->machine])
+            fullest = at;
+    int most = ranks[fullest->machine];
+    if (given.ports.first && ports < 2 * most)
+        return MISUSE("--ports %d-%d has %d ports, and %s needs %d: two for each of its %d ranks",
+                      given.ports.first, given.ports.last, ports, fullest->host, 2 * most, most);
+    return STATUS_OK;
+}
+
 static int measure_all(struct team *team)
 {
-    int rounds;
+    int rounds = 0;
 
-    if (setup_find_ranks(team))
-        return STATUS_FAILED;
-    int status = count_rounds(team->survey->rank_count, &rounds);
+    int status = setup_find_ranks(team);
+    if (status == STATUS_OK)
+        status = refuse_too_few_ports(team->survey);
+    if (status == STATUS_OK)
+        status = count_rounds(team->survey->rank_count, &rounds);
     return status ? status
                   : survey_list_pairs(team->survey, rounds) || setup_prepare(team) || conduct(team);
 }
@@ -157,6 +176,8 @@ static int join(struct member *member, gw_node **control, bool *dismissed)
         return STATUS_FAILED;
     int result = gw_join(*control, &options, &member->job);
     *dismissed = result == -EACCES; /* rank 0 is there, with another key */
+    if (result == -EADDRINUSE && given.ports.first)
+        return FAIL("%s; " PORTS_TAKEN, gw_last_error());
     return result < 0 ? FAIL("%s", gw_last_error()) : STATUS_OK;
 }
 
@@ -209,9 +230,8 @@ static int be_started_rank(struct member *member)
     report_configure(true, true);
     catch_ending_signals();
     int status = open_control_node(member->options, &control);
-    if (status == STATUS_OK &&
-        gw_listen_within(control, member->on_loopback ? LOOPBACK : "", member->ports) < 0)
-        status = FAIL("%s", gw_last_error());
+    if (status == STATUS_OK)
+        status = member_listen(member, control, member->on_loopback ? LOOPBACK : "");
     if (status == STATUS_OK)
         report_fields(json_pack("{ss}", "address", strrchr(gw_address(control), ':')));
     if (report_finish(status) == STATUS_OK)

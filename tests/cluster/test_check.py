@@ -2,6 +2,7 @@
 """gpuwire check on one host: its options and what it prints."""
 
 import html.parser
+import socket
 import unittest
 
 from fixture import GPUWIRE, STAND_IN
@@ -104,12 +105,25 @@ class Check(Job):
         self.assertIn("cuda:7", self.error("check", "-d", "cuda:7"))
         self.assertFalse(self.key_file.exists())
 
-    def test_a_started_rank_that_fails_is_named_and_its_host_is_bad(self):
+    def test_too_few_ports_are_refused_with_the_number_needed(self):
+        self.env |= STAND_IN | {"FAKE_GPUS": "3", "FAKE_PEER_ACCESS": "1"}
+        root, other = self.ranks(2, *CHECK, "--ports=5000-5004")
+        out, err = self.finish(root, 2)
+        self.assertIn("has 5 ports, and localhost needs 6", err)
+        self.assertNotIn("bad hosts", out)
+        self.finish(other, 1)
+        self.expect_all_passed(self.survey(self.ranks(2, *CHECK, "--json", "--ports=5000-5005")), 3)
+
+    def test_ports_that_other_programs_hold_blame_no_host(self):
         self.env |= STAND_IN | {"FAKE_GPUS": "2"}
-        result = self.result(*CHECK[1:], "--ports=5000-5003", status=1)
-        broken = [rank for rank in result["ranks"] if rank["state"] == "broken"]
-        self.assertIn("every port from 5000 to 5003 is in use", broken[0]["error"])
-        self.expect(result, bad_hosts=["localhost"])
+        # With 5 held, a started rank cannot listen for orders; with 2, a rank cannot for data.
+        for port in range(5100, 5105):
+            self.addCleanup(socket.create_server(("127.0.0.1", port)).close)
+        for ports in ("5100-5105", "5103-5108"):
+            result = self.result(*CHECK[1:], f"--ports={ports}", status=1)
+            broken = [rank for rank in result["ranks"] if rank["state"] == "broken"]
+            self.assertIn("is in use; give --ports a longer range", broken[0]["error"])
+            self.expect(result, bad_hosts=[])
 
     def test_a_rank_without_a_gpu_is_a_warning_unless_strict(self):
         for options, status in (([], 0), (["--strict"], 1)):

@@ -5,6 +5,7 @@
 #include "cli/check/bad_hosts.h"
 #include "cli/check/culprit.h"
 #include "cli/check/judge.h"
+#include "cli/check/orders.h"
 #include "cluster/ranges.h"
 
 #include <string.h>
@@ -49,7 +50,7 @@ static json_t *list_chosen(const struct survey *survey, const bool *chosen)
 static void blame(const struct survey *survey, const bool *chosen, struct findings_list *list)
 {
     for (int i = 0; i < survey->rank_count; i++)
-        if (chosen[i] && survey->ranks[i].node >= 0)
+        if (chosen[i] && survey->ranks[i].node >= 0 && !strstr(survey->ranks[i].error, PORTS_TAKEN))
             list->bad_nodes[survey->ranks[i].node] = true;
 }
 

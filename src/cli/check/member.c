@@ -86,6 +86,15 @@ static int list_devices(const struct member *member, json_t *answer)
     return STATUS_OK;
 }
 
+int member_listen(const struct member *member, gw_node *node, const char *host)
+{
+    int result = gw_listen_within(node, host, member->ports);
+
+    if (result == -EADDRINUSE && member->ports.first)
+        return FAIL("%s; " PORTS_TAKEN, gw_last_error());
+    return result < 0 ? FAIL("%s", gw_last_error()) : STATUS_OK;
+}
+
 static int allocate(gw_node *node, struct buffer *buffer, struct gw_device device, uint64_t bytes)
 {
     struct gw_region_options where = {.size = sizeof where, .device = device};
@@ -110,9 +119,11 @@ static int prepare(struct member *member, json_t *order, json_t *answer)
         return FAIL("two buffers of %s do not fit in %s memory", gw_format_size(bytes).text,
                     device_name(device).text);
 
-    if (gw_open(&options, &member->node) < 0 ||
-        gw_listen_within(member->node, host, member->ports) < 0 ||
-        allocate(member->node, &member->outbox, device, bytes) < 0 ||
+    if (gw_open(&options, &member->node) < 0)
+        return FAIL("%s", gw_last_error());
+    if (member_listen(member, member->node, host))
+        return STATUS_FAILED;
+    if (allocate(member->node, &member->outbox, device, bytes) < 0 ||
         allocate(member->node, &member->inbox, device, bytes) < 0 ||
         gw_expose(member->inbox.region, INBOX_NAME, GW_READ | GW_WRITE) < 0)
         return FAIL("%s", gw_last_error());

@@ -24,6 +24,9 @@ struct member {
 /* As the launcher calls it. */
 struct escaped member_host(const struct member *member);
 
+/* Listens within --ports. */
+int member_listen(const struct member *member, gw_node *node, const char *host);
+
 /* See orders.h. Gives the answer, or NULL for an order that has none. */
 json_t *member_obey(struct member *member, json_t *order);
 

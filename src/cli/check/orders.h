@@ -30,6 +30,8 @@
 #define INBOX_NAME "gpuwire-check"
 #define LOOPBACK "127.0.0.1"
 #define NONSENSE "a rank's answer makes no sense: run the same gpuwire on every host"
+/* Rank 0 looks for this in a rank's error, since a lack of ports is no fault of the host. */
+#define PORTS_TAKEN "give --ports a longer range: a host needs two free ports for each rank"
 /* Waits end this often, to look at ending_signal. */
 #define TICK_MS 100
 
