@@ -10,6 +10,7 @@
 #include "cli/check/values.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -268,6 +269,39 @@ static bool is_in_job_of_several_nodes(void)
     return nodes && strtol(nodes, NULL, 10) > 1;
 }
 
+static const char *say_switch(bool on)
+{
+    return on ? "on" : "off";
+}
+
+/* Those that decide the verdict, or that both ends of a pair need alike. */
+static json_t *list_job_options(const struct options *options)
+{
+    const char *transport = gw_transport_name(options->transport);
+    struct phrase unset = {"unset"};
+    struct phrase rate = given.min_gb_per_s > 0 ? phrase("%gGB/s", given.min_gb_per_s) : unset;
+    struct phrase sample = given.sample == GW_MAX_RANKS ? phrase("all")
+                           : given.sample               ? phrase("%d", given.sample)
+                                                        : unset;
+    struct phrase ports =
+        given.ports.first ? phrase("%d-%d", given.ports.first, given.ports.last) : unset;
+
+    /* clang-format off */
+    return json_pack("{ss ss ss ss ss ss ss ss ss ss ss}",
+        option_size.name, phrase("%" PRIu64, options->size).text,
+        option_sample.name, sample.text,
+        option_min_rate.name, rate.text,
+        option_strict.name, say_switch(given.strict),
+        option_timeout.name, phrase("%.10gs", options->timeout_ms / 1e3).text,
+        option_ports.name, ports.text,
+        option_transport.name, transport ? transport : "auto",
+        option_encrypt.name, say_switch(options->encrypt),
+        option_plaintext.name, say_switch(options->plaintext),
+        option_verify.name, say_switch(options->verify),
+        option_report.name, given.report ? "set" : unset.text);
+    /* clang-format on */
+}
+
 static int run(const struct options *options)
 {
     struct options settled = *options;
@@ -288,7 +322,10 @@ static int run(const struct options *options)
         settled.timeout_ms = DEFAULT_TIMEOUT_MS + member.place.ranks / RANKS_A_SECOND * 1000;
     if (is_started_rank())
         return be_started_rank(&member);
-    return member.on_loopback ? check_this_host(&member) : take_part(&member);
+    member.job_options = list_job_options(&settled);
+    int status = member.on_loopback ? check_this_host(&member) : take_part(&member);
+    json_decref(member.job_options);
+    return status;
 }
 
 const struct command check_command = {

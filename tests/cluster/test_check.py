@@ -165,6 +165,19 @@ class Check(Job):
         self.assertRegex(result["findings"][0]["text"], "^ranks 0-1 .* do not fit")
         self.expect(result, bad_hosts=[])
 
+    def test_options_that_differ_between_ranks_are_refused(self):
+        report = f"--report={self.folder}/report.html"
+        options = ["--min-rate=8Gb/s", "--size=1k", "--sample=all", "--strict", "--timeout=40s"]
+        options += ["--transport=tcp", "--encrypt", "--verify", report]
+        root, other = self.rank(0, 2, *CHECK), self.rank(1, 2, *CHECK, *options)
+        error = self.finish(root, 2)[1]
+        self.finish(other, 1)
+        self.assertIn("rank 1 (localhost) has other options", error)
+        self.assertIn("--min-rate is 1GB/s there and unset on rank 0", error)
+        for option in options:
+            self.assertIn(option.split("=")[0] + " is ", error)
+        self.output([self.rank(0, 2, *CHECK, report), self.rank(1, 2, *CHECK, "--size=65536")])
+
     def test_wrong_data_fails_the_pair(self):
         command = (FAULTY, *CHECK[1:], "--json")
         ranks = [self.rank(i, 3, *command, FAULT="short" * (i == 2)) for i in range(3)]

@@ -56,6 +56,7 @@ static void introduce(const struct member *member, json_t *answer)
              (uintmax_t)network.st_ino);
     set_text(answer, "host", host.text);
     set_text(answer, "machine", machine);
+    json_object_set(answer, "options", member->job_options);
     set_text(answer, "root", member->on_loopback ? LOOPBACK : gw_rank_address(member->job, 0));
 }
 

@@ -13,6 +13,7 @@ struct member {
     gw_job *job;      /* NULL unless a launcher started this process and others */
     bool on_loopback; /* only this host is tested */
     struct gw_port_range ports;
+    json_t *job_options; /* those that all ranks must agree on: each name, with its value as text */
     struct started_ranks started;
 
     gw_node *node; /* for the data */

@@ -4,7 +4,7 @@
  * object in one notification; any answer may have "error". They travel apart from the data, over
  * TCP, so that a rank whose RDMA is broken can say so.
  *
- *   {"do": "introduce"}                {"host", "machine", "root"}
+ *   {"do": "introduce"}                {"host", "machine", "root", "options": {NAME: VALUE}}
  *   {"do": "list"}                     {"device", its "model", "fixed" by -d,
  *                                       "gpus": {DEVICE: PCI ADDRESS}}
  *   {"do": "start", "devices"}         {"ports"} of the new ranks, as far as they started

@@ -4,6 +4,8 @@
 #include "cli/check/orders.h"
 #include "cli/check/words.h"
 
+#include <string.h>
+
 static void set_broken(struct survey *survey, struct rank *rank, const char *error)
 {
     if (rank->state == RANK_PRESENT) {
@@ -63,6 +65,43 @@ static void learn_hosts(struct team *team)
     json_decref(nodes);
 }
 
+/* ---- Options ---- */
+
+static struct phrase say_differences(json_t *own, json_t *other)
+{
+    struct phrase all = {""};
+    const char *name;
+    json_t *value;
+
+    json_object_foreach (own, name, value) {
+        const char *here = json_string_value(value);
+        const char *there = text_of(other, name);
+        /* Rank 0 writes the report, so the other ranks need not ask for one. */
+        bool optional = strcmp(name, "--report") == 0 && strcmp(here, "set") == 0;
+        if (!optional && (!there || strcmp(here, there) != 0))
+            phrase_append(&all, "; ",
+                          phrase("%s is %s there and %s on rank 0", name,
+                                 there ? escape_string(there).text : "unknown", here)
+                              .text);
+    }
+    return all;
+}
+
+/* Rank 0 judges by its own options, so one that only another rank was given would be ignored. */
+static int refuse_differing_options(const struct team *team)
+{
+    for (int i = 1; i < team->survey->rank_count; i++) {
+        if (team->survey->ranks[i].state != RANK_PRESENT || !team->lines[i].answer)
+            continue;
+        struct phrase differences = say_differences(
+            team->self->job_options, json_object_get(team->lines[i].answer, "options"));
+        if (differences.text[0])
+            return MISUSE("%s has other options: %s. Give every rank the same",
+                          say_rank(team->survey, i).text, differences.text);
+    }
+    return STATUS_OK;
+}
+
 /* ---- A rank for every GPU ---- */
 
 /* False if it was in the set. GPUs go by PCI address, as ranks may number them differently. */
@@ -119,9 +158,12 @@ int setup_find_ranks(struct team *team)
 {
     struct survey *survey = team->survey;
     int launched = survey->rank_count;
-    json_t *taken = json_object();
 
     learn_hosts(team);
+    int status = refuse_differing_options(team);
+    if (status)
+        return status;
+    json_t *taken = json_object();
     order_all(team, json_pack("{ss}", "do", "list"), "device");
     learn_models(team);
     for (int i = 0; i < launched; i++) {

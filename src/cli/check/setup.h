@@ -5,7 +5,10 @@
 
 #include "cli/check/team.h"
 
-/* Learns each rank's host and device, and adds ranks for the GPUs that have none. */
+/*
+ * Learns each rank's host and device, and adds ranks for the GPUs that have none. Refuses ranks
+ * whose options differ from rank 0's.
+ */
 int setup_find_ranks(struct team *team);
 
 /* Starts the added ranks, and has every rank open its node and buffers. */
