@@ -205,6 +205,7 @@ static int take_part(struct member *member)
         status = (rank == 0 && team_allow_descriptors(member->place.ranks)) ||
                  join(member, &control, &dismissed);
     if (status == STATUS_OK) {
+        member->control = control;
         catch_ending_signals();
         status = rank == 0 ? lead(member, start) : member_follow(member, control, &dismissed);
     }

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Four hosts, each a network namespace on one bridge, with a link slowed or cut."""
 
+import json
 import subprocess
 
 from fixture import STAND_IN
@@ -120,6 +121,39 @@ class Network(Job):
         self.assertIn("took tcp, though n0 has mlx5_0", result["findings"][0]["text"])
         self.assertIn("gpuwire doctor", result["error"])
         self.expect(self.check("--transport=tcp", hosts=[0, 1]), findings=[])
+
+    def close_ports(self, host, action):
+        rules = f"""add table ip t
+            add chain ip t in {{ type filter hook input priority 0; }}
+            add rule ip t in iif eth0 tcp flags == syn {action}
+            """
+        command = ["ip", "netns", "exec", self.hosts[host], "nft", "-f", "-"]
+        subprocess.run(command, input=rules, text=True, check=True)
+
+    def check_with_closed_ports(self, actions):
+        """Rank 0's result, for three hosts. The others wait out their own deadlines."""
+        ranks = []
+        for host in range(3):
+            if host in actions:
+                self.close_ports(host, actions[host])
+            there = ("ip", "netns", "exec", self.hosts[host], *named(f"n{host}"))
+            ranks.append(self.rank(host, 3, *there, *CHECK, "--json", "--timeout=6s"))
+        result = json.loads(self.finish(ranks[0], 1)[0])
+        for host in actions:
+            self.assertRegex(
+                result["findings"][host - 1]["text"],
+                rf"^rank {host} \(n{host}\): rank 0 cannot connect .*{address(host)}.*--ports",
+            )
+        return result
+
+    def test_a_host_whose_firewall_drops_is_named(self):
+        self.expect(self.check_with_closed_ports({1: "drop"}), bad_hosts=["n1"])
+
+    def test_a_host_whose_firewall_rejects_is_named(self):
+        self.expect(self.check_with_closed_ports({1: "reject with tcp reset"}), bad_hosts=["n1"])
+
+    def test_a_firewall_on_every_other_host_blames_none(self):
+        self.expect(self.check_with_closed_ports({1: "drop", 2: "drop"}), bad_hosts=[])
 
     def test_every_gpu_of_hosts_behind_a_firewall(self):
         for namespace in self.hosts[:2]:

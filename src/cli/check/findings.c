@@ -62,6 +62,23 @@ static bool any_is_present(const struct survey *survey)
     return false;
 }
 
+/* Whether rank 0 failed to connect to several other hosts, and reached none. */
+static bool is_root_cut_off(const struct survey *survey)
+{
+    const struct rank *first = NULL;
+    bool several = false;
+
+    for (const struct rank *at = survey->ranks; at < survey->ranks + survey->rank_count; at++) {
+        if (at->node < 0 || at->node == survey->ranks[0].node)
+            continue;
+        if (!at->unreachable)
+            return false;
+        first = first ? first : at;
+        several |= at->node != first->node;
+    }
+    return several;
+}
+
 /* One finding for each cause. */
 static void find_absent(const struct survey *survey, enum rank_state state,
                         struct findings_list *list)
@@ -84,8 +101,9 @@ static void find_absent(const struct survey *survey, enum rank_state state,
             phrase("%s: %s", say_ranks(survey, chosen).text, rest ? "other causes" : rank->error),
             list_chosen(survey, chosen));
         list->fail = true;
-        /* What breaks every rank, such as a wrong option, is no host's fault. */
-        if (any_is_present(survey))
+        /* What breaks every rank, such as a wrong option or a site's firewall, is no host's fault.
+         */
+        if (any_is_present(survey) && !(rank->unreachable && is_root_cut_off(survey)))
             blame(survey, chosen, list);
     }
 }

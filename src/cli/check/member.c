@@ -238,13 +238,33 @@ json_t *member_obey(struct member *member, json_t *order)
 struct follower {
     struct member *member;
     gw_peer *leader;
+    gw_peer *call_back; /* to rank 0, if that did not connect in time */
+    bool called_back;
     int64_t heard_ns;
     bool dismissed;
     int verdict;
 };
 
+static void call_back_if_due(struct follower *follower)
+{
+    struct gw_connect_options options = {.size = sizeof options, .flags = GW_CONNECT_NONBLOCK};
+    struct member *member = follower->member;
+
+    if (follower->leader || follower->called_back || !member->job ||
+        gw_now() - follower->heard_ns < call_back_ns(member->options->timeout_ms))
+        return;
+    follower->called_back = true;
+    /* If this fails too, rank 0 names the rank by its address. */
+    gw_connect_rank(member->job, 0, &options, &follower->call_back);
+}
+
 static int hear(struct follower *follower, const struct gw_event *event)
 {
+    if (event->type == GW_EVENT_CONNECTED && event->peer == follower->call_back) {
+        json_t *introduction = json_pack("{si}", "rank", follower->member->place.rank);
+        introduce(follower->member, introduction);
+        protocol_send(event->peer, introduction, 0, NULL);
+    }
     if (event->type == GW_EVENT_GONE && event->peer == follower->leader)
         return FAIL("rank 0 has died, or has given up on rank %d: %s", follower->member->place.rank,
                     event->error);
@@ -277,13 +297,14 @@ int member_follow(struct member *member, gw_node *control, bool *dismissed)
             leave_ns = gw_now() + LINGER_NS;
         if (gw_now() >= leave_ns)
             return FAIL("ended by signal %d", (int)ending_signal);
+        call_back_if_due(&follower);
         if (gw_next_event(control, 2 * TICK_MS, &event) == 0) {
             status = hear(&follower, event);
             gw_event_free(event);
         } else if (gw_now() - follower.heard_ns > patience) {
-            status = FAIL("rank 0 has stopped%s: no word from it for %g s",
+            status = FAIL("rank 0 has stopped%s: no word from it for %g s%s",
                           follower.leader ? "" : ", or cannot connect to this host",
-                          (double)patience / 1e9);
+                          (double)patience / 1e9, follower.leader ? "" : "; " FIREWALL_HINT);
         }
     }
     *dismissed = follower.dismissed;

@@ -11,6 +11,7 @@ struct member {
     const struct options *options;
     struct gw_rank_info place;
     gw_job *job;      /* NULL unless a launcher started this process and others */
+    gw_node *control; /* on which it joined the job */
     bool on_loopback; /* only this host is tested */
     struct gw_port_range ports;
     json_t *job_options; /* those that all ranks must agree on: each name, with its value as text */

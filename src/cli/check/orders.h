@@ -16,6 +16,9 @@
  *   {"do": "inspect", "seed"}          {}; with no seed, only hang up on the sender
  *   {"do": "wait"}                     none: rank 0 is still there
  *   {"do": "end", "ok"}                none
+ *
+ * A rank that rank 0 has not reached in time connects to rank 0 instead, and sends the answer to
+ * "introduce" with its "rank". That gives a host name to a rank behind a firewall.
  */
 #ifndef GW_CLI_CHECK_ORDERS_H
 #define GW_CLI_CHECK_ORDERS_H
@@ -32,6 +35,7 @@
 #define NONSENSE "a rank's answer makes no sense: run the same gpuwire on every host"
 /* Rank 0 looks for this in a rank's error, since a lack of ports is no fault of the host. */
 #define PORTS_TAKEN "give --ports a longer range: a host needs two free ports for each rank"
+#define FIREWALL_HINT "if a firewall is in the way, give --ports a range that it leaves open"
 /* Waits end this often, to look at ending_signal. */
 #define TICK_MS 100
 
@@ -48,6 +52,12 @@ static inline const char *text_of(const json_t *message, const char *field)
 static inline int64_t answer_time_ns(int timeout_ms)
 {
     return timeout_ms * GW_MS + GW_MIN(timeout_ms * GW_MS / 2, 5 * GW_SECOND);
+}
+
+/* A rank calls rank 0 after this long without an order. Rank 0 waits twice as long for the call. */
+static inline int64_t call_back_ns(int timeout_ms)
+{
+    return timeout_ms * GW_MS / 4;
 }
 
 /* Rank 0 speaks up before a step, once it has been silent to a rank for as long as one may take. */

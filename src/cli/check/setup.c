@@ -49,6 +49,7 @@ static void learn_hosts(struct team *team)
     json_t *nodes = json_object();
 
     order_all(team, json_pack("{ss}", "do", "introduce"), "host");
+    team_hear_unreachable(team);
     for (int i = 0; i < survey->rank_count; i++) {
         json_t *answer = team->lines[i].answer;
         struct rank *rank = &survey->ranks[i];

@@ -21,6 +21,7 @@ enum rank_state {
 struct rank {
     enum rank_state state;
     const char *error;
+    bool unreachable; /* it is lost because rank 0 could not connect to it */
     const char *host;
     const char *device;
     enum gw_memory kind;

@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "cli/check/orders.h"
+#include "cli/check/words.h"
 #include "cli/protocol.h"
 
 #include <errno.h>
@@ -188,6 +189,15 @@ static int call(struct team *team, int rank)
     return STATUS_OK;
 }
 
+static void set_unreachable(struct survey *survey, struct rank *rank)
+{
+    rank->unreachable = true;
+    rank->error =
+        survey_keep(survey, phrase("rank 0 cannot connect to it at %s (%s); " FIREWALL_HINT,
+                                   rank->control, rank->error)
+                                .text);
+}
+
 int team_call(struct team *team, int first)
 {
     int ranks = team->survey->rank_count;
@@ -201,7 +211,45 @@ int team_call(struct team *team, int first)
     team->caller_count = ranks;
     if (status == STATUS_OK)
         team_collect(team);
+    for (int rank = first; rank < ranks; rank++)
+        if (team->survey->ranks[rank].state == RANK_LOST)
+            set_unreachable(team->survey, &team->survey->ranks[rank]);
     return status;
+}
+
+static bool awaits_call_back(const struct team *team, json_int_t rank)
+{
+    return rank > 0 && rank < team->survey->rank_count && team->survey->ranks[rank].unreachable &&
+           !team->lines[rank].answer;
+}
+
+void team_hear_unreachable(struct team *team)
+{
+    int64_t end = 0;
+    int awaited = 0;
+
+    for (int rank = 1; rank < team->survey->rank_count; rank++) {
+        if (!awaits_call_back(team, rank))
+            continue;
+        end = team->lines[rank].spoken_ns + 2 * call_back_ns(team->self->options->timeout_ms);
+        awaited++;
+    }
+    while (awaited > 0 && !ending_signal) {
+        const struct gw_event *event;
+        if (gw_next_event(team->self->control, TICK_MS, &event) < 0) {
+            if (gw_now() >= end)
+                return;
+            continue;
+        }
+        json_t *message = event->type == GW_EVENT_NOTIFICATION ? protocol_read(event) : NULL;
+        json_int_t rank = json_integer_value(json_object_get(message, "rank"));
+        if (awaits_call_back(team, rank)) {
+            team->lines[rank].answer = json_incref(message);
+            awaited--;
+        }
+        json_decref(message);
+        gw_event_free(event);
+    }
 }
 
 int team_open(struct team *team, struct member *self, struct survey *survey)

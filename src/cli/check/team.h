@@ -43,6 +43,9 @@ int team_open(struct team *team, struct member *self, struct survey *survey);
 /* Calls the ranks from this one on, which have been added to the survey. */
 int team_call(struct team *team, int first);
 
+/* Waits for unreachable ranks to call rank 0. What each sends becomes its answer to "introduce". */
+void team_hear_unreachable(struct team *team);
+
 /* Consumes the order. */
 void team_order(struct team *team, int rank, json_t *order);
 
