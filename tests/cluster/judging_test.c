@@ -129,7 +129,7 @@ static void check(int hosts, int ranks_a_host, int rounds, model *fault)
     }
     for (int i = 0; i < survey.pair_count; i++)
         measure(&survey.pairs[i], fault);
-    assert_int_equal(judge_groups(&survey), 0);
+    judge_groups(&survey);
     assert_int_equal(suspects_open(&suspects, &survey), 0);
     steps = 0;
     for (int picked; (picked = suspects_pick(&suspects, suspects.steps < most_steps, step));
@@ -451,6 +451,25 @@ static void gpus_that_are_wired_unequally_are_no_fault(void **state)
     expect_result(RESULT_PASSED, "");
 }
 
+static void two_busy_rounds(struct pair *pair)
+{
+    pair->gb_per_s /= pair->from / 2 != pair->to / 2 && pair->measurements == 1 ? 2.5 : 1;
+}
+
+static void slower_links_are_confirmed_alone(void **state)
+{
+    (void)state;
+    equip = give_gpu;
+    check(1, 4, 0, two_busy_rounds);
+    expect_result(RESULT_PASSED, "");
+    assert_int_equal(survey.group_count, 1);
+    equip = give_gpu;
+    check(1, 4, 0, bridged_in_twos);
+    assert_int_equal(survey.group_count, 2);
+    assert_string_equal(say_group(&survey, &survey.groups[1]).text, "cuda to cuda, slower links");
+    assert_int_equal(survey.groups[1].pairs, 8);
+}
+
 static void tcp_host(struct pair *pair)
 {
     if (!touches(pair, 2))
@@ -610,6 +629,7 @@ int main(void)
         cmocka_unit_test(a_least_rate_fails_a_fabric_that_is_slow_everywhere),
         cmocka_unit_test(a_pair_in_doubt_is_no_pass),
         cmocka_unit_test(gpus_that_are_wired_unequally_are_no_fault),
+        cmocka_unit_test(slower_links_are_confirmed_alone),
         cmocka_unit_test(rdma_that_is_unused_fails),
         cmocka_unit_test(rates_are_read_in_bits_or_bytes),
         cmocka_unit_test(a_slower_path_is_not_a_slow_link),

@@ -206,7 +206,8 @@ static int run_all(struct conductor *conductor)
     int64_t start = gw_now();
     run_rounds(conductor);
     int64_t taken = gw_now() - start;
-    return judge_groups(conductor->survey) || look_again(conductor, GW_MAX(taken, LEAST_LOOK_NS));
+    judge_groups(conductor->survey);
+    return look_again(conductor, GW_MAX(taken, LEAST_LOOK_NS));
 }
 
 int conduct(struct team *team)

@@ -5,8 +5,6 @@
 #include "cli/check/wiring.h"
 #include "cli/timing.h"
 
-#include <stdlib.h>
-
 #define SLOW_SHARE 0.5
 /* Latency is judged by the fastest round trip, which a busy host hardly changes. */
 #define LAG_FACTOR 10
@@ -65,13 +63,15 @@ static void assign_group(struct survey *survey, struct pair *pair)
     struct group *end = group + survey->group_count;
 
     pair->group = NULL;
+    if (!pair_passed(pair))
+        return;
     while (group < end && !belongs(survey, group, pair))
         group++;
     if (group == survey->groups + MAX_GROUPS)
         return;
     if (group == end)
-        survey->groups[survey->group_count++] =
-            (struct group){.first = pair, .p50_us = pair->p50_us, .least_us = pair->least_us};
+        survey->groups[survey->group_count++] = (struct group){
+            .first = pair, .tier = pair->tier, .p50_us = pair->p50_us, .least_us = pair->least_us};
     group->pairs++;
     group->gb_per_s = GW_MAX(group->gb_per_s, pair->gb_per_s);
     group->p50_us = GW_MIN(group->p50_us, pair->p50_us);
@@ -80,8 +80,9 @@ static void assign_group(struct survey *survey, struct pair *pair)
     pair->group = group;
 }
 
-static void find_quartiles(const struct survey *survey, struct group *group, int64_t *samples)
+static void find_quartiles(const struct survey *survey, struct group *group)
 {
+    static int64_t samples[MAX_PAIRS];
     const double scale = 1e9;
     int count = 0;
 
@@ -100,14 +101,13 @@ static void find_faster(const struct survey *survey, struct group *group)
             group->faster = at;
 }
 
-static void form_groups(struct survey *survey, int64_t *samples)
+static void form_groups(struct survey *survey)
 {
     survey->group_count = 0;
     for (int i = 0; i < survey->pair_count; i++)
-        if (pair_passed(&survey->pairs[i]))
-            assign_group(survey, &survey->pairs[i]);
+        assign_group(survey, &survey->pairs[i]);
     for (struct group *at = survey->groups; at < survey->groups + survey->group_count; at++) {
-        find_quartiles(survey, at, samples);
+        find_quartiles(survey, at);
         find_faster(survey, at);
         /* A slow pair among the controls would hide the others. */
         for (int i = 1; i < CONTROLS; i++)
@@ -124,23 +124,23 @@ static bool leaves_rdma_unused(const struct survey *survey, const struct pair *p
                0;
 }
 
-int judge_groups(struct survey *survey)
+void judge_groups(struct survey *survey)
 {
-    int64_t *samples = calloc((size_t)survey->pair_count, sizeof *samples);
-
-    if (!samples)
-        return FAIL("out of memory");
     for (struct pair *at = survey->pairs; at < survey->pairs + survey->pair_count; at++)
         at->span = span_of(survey, at);
-    form_groups(survey, samples);
+    form_groups(survey);
     for (int tier = 1; tier < MAX_TIERS && wiring_split_groups(survey, tier); tier++)
-        form_groups(survey, samples);
+        form_groups(survey);
     for (struct pair *at = survey->pairs; at < survey->pairs + survey->pair_count; at++) {
         at->slower_path = at->group && at->group->faster;
         at->unused_rdma = leaves_rdma_unused(survey, at);
     }
-    free(samples);
-    return STATUS_OK;
+}
+
+void judge_confirm_tiers(struct survey *survey)
+{
+    wiring_merge_unconfirmed(survey);
+    form_groups(survey);
 }
 
 /* ---- Pairs ---- */

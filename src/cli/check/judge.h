@@ -6,7 +6,10 @@
 #include "cli/check/survey.h"
 
 /* Groups the pairs that passed, and marks those that took a slower path than they should. */
-int judge_groups(struct survey *survey);
+void judge_groups(struct survey *survey);
+
+/* Groups the pairs anew, once the best pairs of each tier have been measured alone. */
+void judge_confirm_tiers(struct survey *survey);
 
 /* As the controls have confirmed it, if they were measured. */
 double judge_best_rate(const struct group *group);

@@ -73,6 +73,7 @@ struct pair {
 /* Pairs that can be compared: the same kinds of memory, the same path, as far apart. */
 struct group {
     const struct pair *first;
+    int tier;
     int pairs;
     struct pair *best[CONTROLS]; /* by falling throughput; NULL where there are too few */
     /* The best figures of the rounds. */

@@ -3,6 +3,7 @@
 
 #include "base/numbers.h"
 #include "cli/check/judge.h"
+#include "cli/check/wiring.h"
 
 #include <stdlib.h>
 
@@ -13,17 +14,45 @@ static int slowest_first(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
+static void list_suspects(struct suspects *suspects)
+{
+    struct survey *survey = suspects->survey;
+
+    suspects->count = 0;
+    for (int i = 0; i < survey->pair_count; i++)
+        if (judge_looks_slow(survey, &survey->pairs[i]))
+            suspects->pairs[suspects->count++] = &survey->pairs[i];
+    qsort(suspects->pairs, (size_t)suspects->count, sizeof(struct pair *), slowest_first);
+}
+
 int suspects_open(struct suspects *suspects, struct survey *survey)
 {
     *suspects = (struct suspects){
         .survey = survey, .pairs = calloc((size_t)survey->pair_count, sizeof(struct pair *))};
     if (!suspects->pairs)
         return FAIL("out of memory");
-    for (int i = 0; i < survey->pair_count; i++)
-        if (judge_looks_slow(survey, &survey->pairs[i]))
-            suspects->pairs[suspects->count++] = &survey->pairs[i];
-    qsort(suspects->pairs, (size_t)suspects->count, sizeof(struct pair *), slowest_first);
+    list_suspects(suspects);
     return STATUS_OK;
+}
+
+/* ---- Tiers ---- */
+
+/*
+ * Load during one round slows one pair of every GPU, which looks like wiring. So the best pairs on
+ * both sides of a split are measured again, alone. NULL once all have been.
+ */
+static struct pair *next_of_tiers(struct suspects *suspects)
+{
+    const struct survey *survey = suspects->survey;
+
+    while (suspects->turn < CONTROLS * survey->group_count) {
+        /* The groups alternate, so that a change of load meets both. */
+        const struct group *group = &survey->groups[suspects->turn % survey->group_count];
+        struct pair *pair = group->best[suspects->turn++ / survey->group_count];
+        if (pair && wiring_is_split(survey, group) && survey_both_present(survey, pair))
+            return pair;
+    }
+    return NULL;
 }
 
 /* ---- Controls ---- */
@@ -161,6 +190,14 @@ static int pick_suspects(struct suspects *suspects, struct pair **step)
 
 int suspects_pick(struct suspects *suspects, bool in_time, struct pair **step)
 {
+    if (suspects->stage == TIERS) {
+        if ((step[0] = next_of_tiers(suspects)))
+            return 1;
+        judge_confirm_tiers(suspects->survey);
+        list_suspects(suspects);
+        suspects->turn = 0;
+        suspects->stage = OPENING_CONTROLS;
+    }
     if (suspects->stage == OPENING_CONTROLS) {
         if ((step[0] = next_control(suspects)))
             return 1;

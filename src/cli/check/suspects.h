@@ -15,7 +15,7 @@ struct suspects {
     int steps; /* that measured suspects */
 
     /* Controls go before the suspects and after them, so that a change of load blames no pair. */
-    enum { OPENING_CONTROLS, SUSPECTS, CLOSING_CONTROLS } stage;
+    enum { TIERS, OPENING_CONTROLS, SUSPECTS, CLOSING_CONTROLS } stage;
     int group;            /* whose controls are next */
     struct pair *control; /* being measured, or NULL */
     int controls;         /* measurements of them so far */

@@ -62,3 +62,52 @@ bool wiring_split_groups(struct survey *survey, int tier)
             split |= split_group(survey, at, tier);
     return split;
 }
+
+/* The group from which this one was split, or NULL. */
+static const struct group *faster_tier(const struct survey *survey, const struct group *group)
+{
+    const struct pair *own = group->first;
+
+    for (const struct group *at = survey->groups; at < survey->groups + survey->group_count; at++) {
+        const struct pair *pair = at->first;
+        if (at->tier == group->tier - 1 && pair->span == own->span &&
+            pair->transport == own->transport && pair->path == own->path &&
+            survey->ranks[pair->from].kind == survey->ranks[own->from].kind &&
+            survey->ranks[pair->to].kind == survey->ranks[own->to].kind)
+            return at;
+    }
+    return NULL;
+}
+
+bool wiring_is_split(const struct survey *survey, const struct group *group)
+{
+    for (const struct group *at = survey->groups; at < survey->groups + survey->group_count; at++)
+        if (faster_tier(survey, at) == group)
+            return true;
+    return group->tier > 0;
+}
+
+static double latest_best_rate(const struct group *group)
+{
+    double best = 0;
+
+    for (int i = 0; i < CONTROLS && group->best[i]; i++)
+        best = fmax(best, group->best[i]->latest_gb_per_s);
+    return best;
+}
+
+void wiring_merge_unconfirmed(struct survey *survey)
+{
+    for (const struct group *at = survey->groups; at < survey->groups + survey->group_count; at++) {
+        const struct group *faster = faster_tier(survey, at);
+        if (!faster || latest_best_rate(at) < SLOWER_SHARE * latest_best_rate(faster))
+            continue;
+        /* Slower tiers move up with it, so that no tier is left without one above. */
+        for (struct pair *pair = survey->pairs; pair < survey->pairs + survey->pair_count; pair++) {
+            const struct group *above = pair->group;
+            while (above && above != at)
+                above = faster_tier(survey, above);
+            pair->tier -= above == at;
+        }
+    }
+}

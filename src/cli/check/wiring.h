@@ -13,4 +13,10 @@
 /* Moves the pairs that are slower by design to this tier. False if there are none. */
 bool wiring_split_groups(struct survey *survey, int tier);
 
+/* Whether the group is one of two between which a split was made. */
+bool wiring_is_split(const struct survey *survey, const struct group *group);
+
+/* Undoes each split that the groups' best pairs did not show when they were measured again. */
+void wiring_merge_unconfirmed(struct survey *survey);
+
 #endif
