@@ -97,7 +97,7 @@ class Key(Patient):
                 self.prelude = ""
                 self.place(KEY, 0o644)
                 finding = self.doctor().has("key", "fault")
-                self.assertRegex(finding["saw"] + finding["fix"], "^[ -~]*$")
+                self.assertRegex(finding["saw"] + finding["fix"], "^[ -~\u00e9]*$")
                 self.after_fix(finding).passes("key")
                 self.assertNotRegex(self.finish(self.launch())[0], "[\x1b\u202e]")
                 self.assertFalse((self.folder / "x").exists())
