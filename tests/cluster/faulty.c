@@ -4,6 +4,7 @@
  *
  *   die, stop, hang   while it measures its second partner
  *   driver            it hangs while it looks for its GPU
+ *   started           the ranks that it starts cannot find their device
  *   stall             puts fail, once most of their time is up
  *   mute              its orders and answers are lost
  *   short             puts leave out their last bytes
@@ -35,6 +36,8 @@ int __wrap_gw_device_find(const char *text, struct gw_device *device)
 {
     while (fault_is("driver"))
         pause();
+    if (fault_is("started") && getenv("GPUWIRE_CHECK_STARTED"))
+        text = "cuda:7";
     return __real_gw_device_find(text, device);
 }
 

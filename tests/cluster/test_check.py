@@ -105,8 +105,14 @@ class Check(Job):
         self.assertIn("cuda:7", self.error("check", "-d", "cuda:7"))
         self.assertFalse(self.key_file.exists())
 
+    def test_a_started_rank_that_fails_is_named_and_its_host_is_bad(self):
+        self.env |= STAND_IN | {"FAKE_GPUS": "2"}
+        result = self.survey([self.rank(0, 1, FAULTY, *CHECK[1:], "--json", FAULT="started")], 1)
+        self.assertEqual([r["state"] for r in result["ranks"]], ["present", "broken", "broken"])
+        self.expect(result, bad_hosts=["localhost"])
+
     def test_too_few_ports_are_refused_with_the_number_needed(self):
-        self.env |= STAND_IN | {"FAKE_GPUS": "3", "FAKE_PEER_ACCESS": "1"}
+        self.env |= STAND_IN | {"FAKE_GPUS": "3", "CUDA_VISIBLE_DEVICES": "0,1,2"}
         root, other = self.ranks(2, *CHECK, "--ports=5000-5004")
         out, err = self.finish(root, 2)
         self.assertIn("has 5 ports, and localhost needs 6", err)
