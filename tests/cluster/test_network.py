@@ -142,7 +142,7 @@ class Network(Job):
         for host in actions:
             self.assertRegex(
                 result["findings"][host - 1]["text"],
-                rf"^rank {host} \(n{host}\): rank 0 cannot connect .*{address(host)}.*--ports",
+                rf"^rank {host} \(n{host}\): rank 0 cannot reach .*{address(host)}.*--ports",
             )
         return result
 

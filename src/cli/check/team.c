@@ -10,6 +10,7 @@
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/resource.h>
 
 #define FAREWELL_NS (5 * GW_SECOND)
@@ -191,11 +192,13 @@ static int call(struct team *team, int rank)
 
 static void set_unreachable(struct survey *survey, struct rank *rank)
 {
+    struct phrase cause =
+        strstr(rank->error, rank->control)
+            ? phrase("rank 0 cannot reach it (%s)", rank->error)
+            : phrase("rank 0 cannot reach it at %s (%s)", rank->control, rank->error);
+
     rank->unreachable = true;
-    rank->error =
-        survey_keep(survey, phrase("rank 0 cannot connect to it at %s (%s); " FIREWALL_HINT,
-                                   rank->control, rank->error)
-                                .text);
+    rank->error = survey_keep(survey, phrase("%s; " FIREWALL_HINT, cause.text).text);
 }
 
 int team_call(struct team *team, int first)
