@@ -10,6 +10,7 @@
 #include "cli/check/values.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -90,13 +91,32 @@ static int count_rounds(int ranks, int *rounds)
     return STATUS_OK;
 }
 
+/* Each rank listens twice: for orders and for data. The meeting's port is free again by then. */
+static int refuse_too_few_ports(const struct survey *survey)
+{
+    int ranks[GW_MAX_RANKS] = {0}; /* by machine */
+    int ports = given.ports.last - given.ports.first + 1;
+    const struct rank *fullest = survey->ranks;
+
+    for (const struct rank *at = survey->ranks; at < survey->ranks + survey->rank_count; at++)
+        if (at->node >= 0 && ++ranks[at->machine] > ranks[fullest->machine])
+            fullest = at;
+    int most = ranks[fullest->machine];
+    if (given.ports.first && ports < 2 * most)
+        return MISUSE("--ports %d-%d has %d ports, and %s needs %d: two for each of its %d ranks",
+                      given.ports.first, given.ports.last, ports, fullest->host, 2 * most, most);
+    return STATUS_OK;
+}
+
 static int measure_all(struct team *team)
 {
-    int rounds;
+    int rounds = 0;
 
-    if (setup_find_ranks(team))
-        return STATUS_FAILED;
-    int status = count_rounds(team->survey->rank_count, &rounds);
+    int status = setup_find_ranks(team);
+    if (status == STATUS_OK)
+        status = refuse_too_few_ports(team->survey);
+    if (status == STATUS_OK)
+        status = count_rounds(team->survey->rank_count, &rounds);
     return status ? status
                   : survey_list_pairs(team->survey, rounds) || setup_prepare(team) || conduct(team);
 }
@@ -157,6 +177,8 @@ static int join(struct member *member, gw_node **control, bool *dismissed)
         return STATUS_FAILED;
     int result = gw_join(*control, &options, &member->job);
     *dismissed = result == -EACCES; /* rank 0 is there, with another key */
+    if (result == -EADDRINUSE && given.ports.first)
+        return FAIL("%s; " PORTS_TAKEN, gw_last_error());
     return result < 0 ? FAIL("%s", gw_last_error()) : STATUS_OK;
 }
 
@@ -183,6 +205,7 @@ static int take_part(struct member *member)
         status = (rank == 0 && team_allow_descriptors(member->place.ranks)) ||
                  join(member, &control, &dismissed);
     if (status == STATUS_OK) {
+        member->control = control;
         catch_ending_signals();
         status = rank == 0 ? lead(member, start) : member_follow(member, control, &dismissed);
     }
@@ -209,9 +232,8 @@ static int be_started_rank(struct member *member)
     report_configure(true, true);
     catch_ending_signals();
     int status = open_control_node(member->options, &control);
-    if (status == STATUS_OK &&
-        gw_listen_within(control, member->on_loopback ? LOOPBACK : "", member->ports) < 0)
-        status = FAIL("%s", gw_last_error());
+    if (status == STATUS_OK)
+        status = member_listen(member, control, member->on_loopback ? LOOPBACK : "");
     if (status == STATUS_OK)
         report_fields(json_pack("{ss}", "address", strrchr(gw_address(control), ':')));
     if (report_finish(status) == STATUS_OK)
@@ -248,6 +270,39 @@ static bool is_in_job_of_several_nodes(void)
     return nodes && strtol(nodes, NULL, 10) > 1;
 }
 
+static const char *say_switch(bool on)
+{
+    return on ? "on" : "off";
+}
+
+/* Those that decide the verdict, or that both ends of a pair need alike. */
+static json_t *list_job_options(const struct options *options)
+{
+    const char *transport = gw_transport_name(options->transport);
+    struct phrase unset = {"unset"};
+    struct phrase rate = given.min_gb_per_s > 0 ? phrase("%gGB/s", given.min_gb_per_s) : unset;
+    struct phrase sample = given.sample == GW_MAX_RANKS ? phrase("all")
+                           : given.sample               ? phrase("%d", given.sample)
+                                                        : unset;
+    struct phrase ports =
+        given.ports.first ? phrase("%d-%d", given.ports.first, given.ports.last) : unset;
+
+    /* clang-format off */
+    return json_pack("{ss ss ss ss ss ss ss ss ss ss ss}",
+        option_size.name, phrase("%" PRIu64, options->size).text,
+        option_sample.name, sample.text,
+        option_min_rate.name, rate.text,
+        option_strict.name, say_switch(given.strict),
+        option_timeout.name, phrase("%.10gs", options->timeout_ms / 1e3).text,
+        option_ports.name, ports.text,
+        option_transport.name, transport ? transport : "auto",
+        option_encrypt.name, say_switch(options->encrypt),
+        option_plaintext.name, say_switch(options->plaintext),
+        option_verify.name, say_switch(options->verify),
+        option_report.name, given.report ? "set" : unset.text);
+    /* clang-format on */
+}
+
 static int run(const struct options *options)
 {
     struct options settled = *options;
@@ -268,7 +323,10 @@ static int run(const struct options *options)
         settled.timeout_ms = DEFAULT_TIMEOUT_MS + member.place.ranks / RANKS_A_SECOND * 1000;
     if (is_started_rank())
         return be_started_rank(&member);
-    return member.on_loopback ? check_this_host(&member) : take_part(&member);
+    member.job_options = list_job_options(&settled);
+    int status = member.on_loopback ? check_this_host(&member) : take_part(&member);
+    json_decref(member.job_options);
+    return status;
 }
 
 const struct command check_command = {

@@ -2,6 +2,7 @@
 """gpuwire check on one host: its options and what it prints."""
 
 import html.parser
+import socket
 import unittest
 
 from fixture import GPUWIRE, STAND_IN
@@ -106,10 +107,29 @@ class Check(Job):
 
     def test_a_started_rank_that_fails_is_named_and_its_host_is_bad(self):
         self.env |= STAND_IN | {"FAKE_GPUS": "2"}
-        result = self.result(*CHECK[1:], "--ports=5000-5003", status=1)
-        broken = [rank for rank in result["ranks"] if rank["state"] == "broken"]
-        self.assertIn("every port from 5000 to 5003 is in use", broken[0]["error"])
+        result = self.survey([self.rank(0, 1, FAULTY, *CHECK[1:], "--json", FAULT="started")], 1)
+        self.assertEqual([r["state"] for r in result["ranks"]], ["present", "broken", "broken"])
         self.expect(result, bad_hosts=["localhost"])
+
+    def test_too_few_ports_are_refused_with_the_number_needed(self):
+        self.env |= STAND_IN | {"FAKE_GPUS": "3", "CUDA_VISIBLE_DEVICES": "0,1,2"}
+        root, other = self.ranks(2, *CHECK, "--ports=5000-5004")
+        out, err = self.finish(root, 2)
+        self.assertIn("has 5 ports, and localhost needs 6", err)
+        self.assertNotIn("bad hosts", out)
+        self.finish(other, 1)
+        self.expect_all_passed(self.survey(self.ranks(2, *CHECK, "--json", "--ports=5000-5005")), 3)
+
+    def test_ports_that_other_programs_hold_blame_no_host(self):
+        self.env |= STAND_IN | {"FAKE_GPUS": "2"}
+        # With 5 held, a started rank cannot listen for orders; with 2, a rank cannot for data.
+        for port in range(5100, 5105):
+            self.addCleanup(socket.create_server(("127.0.0.1", port)).close)
+        for ports in ("5100-5105", "5103-5108"):
+            result = self.result(*CHECK[1:], f"--ports={ports}", status=1)
+            broken = [rank for rank in result["ranks"] if rank["state"] == "broken"]
+            self.assertIn("is in use; give --ports a longer range", broken[0]["error"])
+            self.expect(result, bad_hosts=[])
 
     def test_a_rank_without_a_gpu_is_a_warning_unless_strict(self):
         for options, status in (([], 0), (["--strict"], 1)):
@@ -122,6 +142,19 @@ class Check(Job):
         text = self.output([self.rank(0, 2, *command, **STAND_IN), self.rank(1, 2, *command)])
         self.assertRegex(text, r"\nno_gpu .*\nwarning +2 of 2 pairs")
         self.assertNotIn("Passed", report.read_text())
+
+    def test_a_host_with_fewer_gpus_is_a_warning_unless_strict(self):
+        self.env |= STAND_IN | {"FAKE_PEER_ACCESS": "1"}
+        for options, status, bad in (([], 0, []), (["--strict"], 1, ["n1"])):
+            command = (*CHECK, "--json", "-dcuda", *options)
+            ranks = [
+                self.rank(i, 3, *named(f"n{i}"), *command, FAKE_GPUS=gpus)
+                for i, gpus in enumerate((2, 1, 2))
+            ]
+            result = self.survey(ranks, status)
+            [finding] = [f for f in result["findings"] if f["kind"] == "fewer_gpus"]
+            self.assertIn("host n1 shows 1 GPU, where like hosts show 2", finding["text"])
+            self.expect(result, bad_hosts=bad)
 
     def test_a_rank_that_cannot_get_ready_says_why(self):
         for option, words in (
@@ -137,6 +170,19 @@ class Check(Job):
         result = self.survey(self.ranks(2, *CHECK, "--json", "--size=1000T"), 1)
         self.assertRegex(result["findings"][0]["text"], "^ranks 0-1 .* do not fit")
         self.expect(result, bad_hosts=[])
+
+    def test_options_that_differ_between_ranks_are_refused(self):
+        report = f"--report={self.folder}/report.html"
+        options = ["--min-rate=8Gb/s", "--size=1k", "--sample=all", "--strict", "--timeout=40s"]
+        options += ["--transport=tcp", "--encrypt", "--verify", report]
+        root, other = self.rank(0, 2, *CHECK), self.rank(1, 2, *CHECK, *options)
+        error = self.finish(root, 2)[1]
+        self.finish(other, 1)
+        self.assertIn("rank 1 (localhost) has other options", error)
+        self.assertIn("--min-rate is 1GB/s there and unset on rank 0", error)
+        for option in options:
+            self.assertIn(option.split("=")[0] + " is ", error)
+        self.output([self.rank(0, 2, *CHECK, report), self.rank(1, 2, *CHECK, "--size=65536")])
 
     def test_wrong_data_fails_the_pair(self):
         command = (FAULTY, *CHECK[1:], "--json")

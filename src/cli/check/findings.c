@@ -5,6 +5,7 @@
 #include "cli/check/bad_hosts.h"
 #include "cli/check/culprit.h"
 #include "cli/check/judge.h"
+#include "cli/check/orders.h"
 #include "cluster/ranges.h"
 
 #include <string.h>
@@ -49,7 +50,7 @@ static json_t *list_chosen(const struct survey *survey, const bool *chosen)
 static void blame(const struct survey *survey, const bool *chosen, struct findings_list *list)
 {
     for (int i = 0; i < survey->rank_count; i++)
-        if (chosen[i] && survey->ranks[i].node >= 0)
+        if (chosen[i] && survey->ranks[i].node >= 0 && !strstr(survey->ranks[i].error, PORTS_TAKEN))
             list->bad_nodes[survey->ranks[i].node] = true;
 }
 
@@ -59,6 +60,23 @@ static bool any_is_present(const struct survey *survey)
         if (survey->ranks[i].state == RANK_PRESENT)
             return true;
     return false;
+}
+
+/* Whether rank 0 failed to connect to several other hosts, and reached none. */
+static bool is_root_cut_off(const struct survey *survey)
+{
+    const struct rank *first = NULL;
+    bool several = false;
+
+    for (const struct rank *at = survey->ranks; at < survey->ranks + survey->rank_count; at++) {
+        if (at->node < 0 || at->node == survey->ranks[0].node)
+            continue;
+        if (!at->unreachable)
+            return false;
+        first = first ? first : at;
+        several |= at->node != first->node;
+    }
+    return several;
 }
 
 /* One finding for each cause. */
@@ -83,8 +101,9 @@ static void find_absent(const struct survey *survey, enum rank_state state,
             phrase("%s: %s", say_ranks(survey, chosen).text, rest ? "other causes" : rank->error),
             list_chosen(survey, chosen));
         list->fail = true;
-        /* What breaks every rank, such as a wrong option, is no host's fault. */
-        if (any_is_present(survey))
+        /* What breaks every rank, such as a wrong option or a site's firewall, is no host's fault.
+         */
+        if (any_is_present(survey) && !(rank->unreachable && is_root_cut_off(survey)))
             blame(survey, chosen, list);
     }
 }
@@ -106,6 +125,47 @@ static void find_ranks_without_gpu(const struct survey *survey, bool strict,
         list_chosen(survey, chosen));
     if (strict)
         blame(survey, chosen, list);
+}
+
+/* The most GPUs that any host of this model has. */
+static int most_gpus(const struct survey *survey, const char *model)
+{
+    int most = 0;
+
+    for (int node = 0; node < survey->node_count; node++)
+        if (survey->gpus[node].model == model)
+            most = GW_MAX(most, survey->gpus[node].count);
+    return most;
+}
+
+/* Only a warning, since a launcher may give hosts unequal shares on purpose. */
+static void find_hosts_with_fewer_gpus(const struct survey *survey, bool strict,
+                                       struct findings_list *list)
+{
+    bool chosen[GW_MAX_RANKS];
+    int count = 0;
+
+    for (int node = 0; node < survey->node_count; node++) {
+        const struct node_gpus *gpus = &survey->gpus[node];
+        int most = gpus->model ? most_gpus(survey, gpus->model) : 0;
+        const char *host = "";
+        if (gpus->count >= most)
+            continue;
+        list->bad_nodes[node] |= strict;
+        if (++count > MOST_LISTED)
+            continue;
+        for (int i = 0; i < survey->rank_count; i++) {
+            chosen[i] = survey->ranks[i].node == node;
+            host = chosen[i] ? survey->ranks[i].host : host;
+        }
+        add(list->all, "fewer_gpus",
+            phrase("host %s shows %d GPU%s, where like hosts show %d: unless the job was given "
+                   "fewer there, run 'gpuwire doctor' on it",
+                   host, gpus->count, plural(gpus->count), most),
+            list_chosen(survey, chosen));
+    }
+    if (count > MOST_LISTED)
+        add(list->all, "fewer_gpus", phrase("and %d more hosts", count - MOST_LISTED), NULL);
 }
 
 static json_t *find_usable_rdma(const struct survey *survey)
@@ -306,6 +366,7 @@ void find_all(const struct survey *survey, bool strict, struct findings_list *li
     for (size_t i = 0; i < GW_COUNT(faults); i++)
         find_pairs(survey, &faults[i], strict, list);
     find_ranks_without_gpu(survey, strict, list);
+    find_hosts_with_fewer_gpus(survey, strict, list);
     if (doubtful > 0)
         add(list->all, "unconfirmed",
             phrase("%d pair%s looked slow, but could not be measured often enough to say", doubtful,

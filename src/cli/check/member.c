@@ -56,6 +56,7 @@ static void introduce(const struct member *member, json_t *answer)
              (uintmax_t)network.st_ino);
     set_text(answer, "host", host.text);
     set_text(answer, "machine", machine);
+    json_object_set(answer, "options", member->job_options);
     set_text(answer, "root", member->on_loopback ? LOOPBACK : gw_rank_address(member->job, 0));
 }
 
@@ -80,9 +81,19 @@ static int list_devices(const struct member *member, json_t *answer)
     if (choose_device(member, &device))
         return STATUS_FAILED;
     set_text(answer, "device", device_name(device).text);
+    set_text(answer, "model", inventory_model(device).text);
     json_object_set_new(answer, "fixed", json_boolean(wanted && strchr(wanted, ':')));
     json_object_set_new(answer, "gpus", inventory_gpus(wanted ? device.kind : GW_MEMORY_AUTO));
     return STATUS_OK;
+}
+
+int member_listen(const struct member *member, gw_node *node, const char *host)
+{
+    int result = gw_listen_within(node, host, member->ports);
+
+    if (result == -EADDRINUSE && member->ports.first)
+        return FAIL("%s; " PORTS_TAKEN, gw_last_error());
+    return result < 0 ? FAIL("%s", gw_last_error()) : STATUS_OK;
 }
 
 static int allocate(gw_node *node, struct buffer *buffer, struct gw_device device, uint64_t bytes)
@@ -109,9 +120,11 @@ static int prepare(struct member *member, json_t *order, json_t *answer)
         return FAIL("two buffers of %s do not fit in %s memory", gw_format_size(bytes).text,
                     device_name(device).text);
 
-    if (gw_open(&options, &member->node) < 0 ||
-        gw_listen_within(member->node, host, member->ports) < 0 ||
-        allocate(member->node, &member->outbox, device, bytes) < 0 ||
+    if (gw_open(&options, &member->node) < 0)
+        return FAIL("%s", gw_last_error());
+    if (member_listen(member, member->node, host))
+        return STATUS_FAILED;
+    if (allocate(member->node, &member->outbox, device, bytes) < 0 ||
         allocate(member->node, &member->inbox, device, bytes) < 0 ||
         gw_expose(member->inbox.region, INBOX_NAME, GW_READ | GW_WRITE) < 0)
         return FAIL("%s", gw_last_error());
@@ -225,13 +238,33 @@ json_t *member_obey(struct member *member, json_t *order)
 struct follower {
     struct member *member;
     gw_peer *leader;
+    gw_peer *call_back; /* to rank 0, if that did not connect in time */
+    bool called_back;
     int64_t heard_ns;
     bool dismissed;
     int verdict;
 };
 
+static void call_back_if_due(struct follower *follower)
+{
+    struct gw_connect_options options = {.size = sizeof options, .flags = GW_CONNECT_NONBLOCK};
+    struct member *member = follower->member;
+
+    if (follower->leader || follower->called_back || !member->job ||
+        gw_now() - follower->heard_ns < call_back_ns(member->options->timeout_ms))
+        return;
+    follower->called_back = true;
+    /* If this fails too, rank 0 names the rank by its address. */
+    gw_connect_rank(member->job, 0, &options, &follower->call_back);
+}
+
 static int hear(struct follower *follower, const struct gw_event *event)
 {
+    if (event->type == GW_EVENT_CONNECTED && event->peer == follower->call_back) {
+        json_t *introduction = json_pack("{si}", "rank", follower->member->place.rank);
+        introduce(follower->member, introduction);
+        protocol_send(event->peer, introduction, 0, NULL);
+    }
     if (event->type == GW_EVENT_GONE && event->peer == follower->leader)
         return FAIL("rank 0 has died, or has given up on rank %d: %s", follower->member->place.rank,
                     event->error);
@@ -264,13 +297,14 @@ int member_follow(struct member *member, gw_node *control, bool *dismissed)
             leave_ns = gw_now() + LINGER_NS;
         if (gw_now() >= leave_ns)
             return FAIL("ended by signal %d", (int)ending_signal);
+        call_back_if_due(&follower);
         if (gw_next_event(control, 2 * TICK_MS, &event) == 0) {
             status = hear(&follower, event);
             gw_event_free(event);
         } else if (gw_now() - follower.heard_ns > patience) {
-            status = FAIL("rank 0 has stopped%s: no word from it for %g s",
+            status = FAIL("rank 0 has stopped%s: no word from it for %g s%s",
                           follower.leader ? "" : ", or cannot connect to this host",
-                          (double)patience / 1e9);
+                          (double)patience / 1e9, follower.leader ? "" : "; " FIREWALL_HINT);
         }
     }
     *dismissed = follower.dismissed;

@@ -11,8 +11,10 @@ struct member {
     const struct options *options;
     struct gw_rank_info place;
     gw_job *job;      /* NULL unless a launcher started this process and others */
+    gw_node *control; /* on which it joined the job */
     bool on_loopback; /* only this host is tested */
     struct gw_port_range ports;
+    json_t *job_options; /* those that all ranks must agree on: each name, with its value as text */
     struct started_ranks started;
 
     gw_node *node; /* for the data */
@@ -23,6 +25,9 @@ struct member {
 
 /* As the launcher calls it. */
 struct escaped member_host(const struct member *member);
+
+/* Listens within --ports. */
+int member_listen(const struct member *member, gw_node *node, const char *host);
 
 /* See orders.h. Gives the answer, or NULL for an order that has none. */
 json_t *member_obey(struct member *member, json_t *order);

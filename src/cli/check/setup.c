@@ -4,6 +4,8 @@
 #include "cli/check/orders.h"
 #include "cli/check/words.h"
 
+#include <string.h>
+
 static void set_broken(struct survey *survey, struct rank *rank, const char *error)
 {
     if (rank->state == RANK_PRESENT) {
@@ -47,6 +49,7 @@ static void learn_hosts(struct team *team)
     json_t *nodes = json_object();
 
     order_all(team, json_pack("{ss}", "do", "introduce"), "host");
+    team_hear_unreachable(team);
     for (int i = 0; i < survey->rank_count; i++) {
         json_t *answer = team->lines[i].answer;
         struct rank *rank = &survey->ranks[i];
@@ -63,15 +66,72 @@ static void learn_hosts(struct team *team)
     json_decref(nodes);
 }
 
+/* ---- Options ---- */
+
+static struct phrase say_differences(json_t *own, json_t *other)
+{
+    struct phrase all = {""};
+    const char *name;
+    json_t *value;
+
+    json_object_foreach (own, name, value) {
+        const char *here = json_string_value(value);
+        const char *there = text_of(other, name);
+        /* Rank 0 writes the report, so the other ranks need not ask for one. */
+        bool optional = strcmp(name, "--report") == 0 && strcmp(here, "set") == 0;
+        if (!optional && (!there || strcmp(here, there) != 0))
+            phrase_append(&all, "; ",
+                          phrase("%s is %s there and %s on rank 0", name,
+                                 there ? escape_string(there).text : "unknown", here)
+                              .text);
+    }
+    return all;
+}
+
+/* Rank 0 judges by its own options, so one that only another rank was given would be ignored. */
+static int refuse_differing_options(const struct team *team)
+{
+    for (int i = 1; i < team->survey->rank_count; i++) {
+        if (team->survey->ranks[i].state != RANK_PRESENT || !team->lines[i].answer)
+            continue;
+        struct phrase differences = say_differences(
+            team->self->job_options, json_object_get(team->lines[i].answer, "options"));
+        if (differences.text[0])
+            return MISUSE("%s has other options: %s. Give every rank the same",
+                          say_rank(team->survey, i).text, differences.text);
+    }
+    return STATUS_OK;
+}
+
 /* ---- A rank for every GPU ---- */
 
 /* False if it was in the set. GPUs go by PCI address, as ranks may number them differently. */
-static bool add_gpu(json_t *gpus, const struct rank *rank, const char *address)
+static bool add_gpu(struct survey *survey, json_t *gpus, const struct rank *rank,
+                    const char *address)
 {
     struct phrase key = phrase("%d %s", rank->node, address);
 
-    return !json_object_get(gpus, key.text) &&
-           json_object_set_new(gpus, key.text, json_true()) == 0;
+    if (json_object_get(gpus, key.text) || json_object_set_new(gpus, key.text, json_true()))
+        return false;
+    if (rank->node >= 0 && address[0])
+        survey->gpus[rank->node].count++;
+    return true;
+}
+
+/* A host with a broken or lost rank gets no model, as that rank's GPUs went uncounted. */
+static void learn_models(struct team *team)
+{
+    struct survey *survey = team->survey;
+
+    for (int i = 0; i < survey->rank_count; i++) {
+        const char *model = text_of(team->lines[i].answer, "model");
+        int node = survey->ranks[i].node;
+        if (node >= 0 && model && model[0] && !survey->gpus[node].model)
+            survey->gpus[node].model = survey_keep(survey, model);
+    }
+    for (const struct rank *at = survey->ranks; at < survey->ranks + survey->rank_count; at++)
+        if (at->node >= 0 && at->state != RANK_PRESENT)
+            survey->gpus[at->node].model = NULL;
 }
 
 static void add_ranks(struct survey *survey, int starter, json_t *answer, json_t *taken)
@@ -83,7 +143,7 @@ static void add_ranks(struct survey *survey, int starter, json_t *answer, json_t
 
     json_object_foreach (json_object_get(answer, "gpus"), device, value) {
         const char *address = survey_keep(survey, json_string_value(value));
-        if (!add_gpu(taken, rank, address))
+        if (!add_gpu(survey, taken, rank, address))
             continue;
         struct rank *added = fixed ? NULL : survey_add_rank(survey, starter, device);
         if (added)
@@ -99,16 +159,20 @@ int setup_find_ranks(struct team *team)
 {
     struct survey *survey = team->survey;
     int launched = survey->rank_count;
-    json_t *taken = json_object();
 
     learn_hosts(team);
+    int status = refuse_differing_options(team);
+    if (status)
+        return status;
+    json_t *taken = json_object();
     order_all(team, json_pack("{ss}", "do", "list"), "device");
+    learn_models(team);
     for (int i = 0; i < launched; i++) {
         json_t *answer = team->lines[i].answer;
         struct rank *rank = &survey->ranks[i];
         rank->device = survey_keep(survey, text_of(answer, "device"));
         rank->gpu = survey_keep(survey, text_of(json_object_get(answer, "gpus"), rank->device));
-        add_gpu(taken, rank, rank->gpu);
+        add_gpu(survey, taken, rank, rank->gpu);
     }
     for (int i = 0; i < launched; i++)
         if (survey->ranks[i].state == RANK_PRESENT)

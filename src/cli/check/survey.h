@@ -21,6 +21,7 @@ enum rank_state {
 struct rank {
     enum rank_state state;
     const char *error;
+    bool unreachable; /* it is lost because rank 0 could not connect to it */
     const char *host;
     const char *device;
     enum gw_memory kind;
@@ -32,6 +33,12 @@ struct rank {
     json_t *rdma;        /* its host's RDMA devices, each with whether it is usable; or NULL */
     int machine;         /* ranks that share a kernel and its network have the same */
     int node;            /* and those that share the host's name too; from 0, or -1 if unknown */
+};
+
+/* The GPUs that a host's ranks see between them. */
+struct node_gpus {
+    int count;
+    const char *model; /* of the first rank that has one; NULL if the count may be incomplete */
 };
 
 enum pair_state { PAIR_UNTESTED, PAIR_PASSED, PAIR_FAILED };
@@ -66,6 +73,7 @@ struct pair {
 /* Pairs that can be compared: the same kinds of memory, the same path, as far apart. */
 struct group {
     const struct pair *first;
+    int tier;
     int pairs;
     struct pair *best[CONTROLS]; /* by falling throughput; NULL where there are too few */
     /* The best figures of the rounds. */
@@ -90,7 +98,8 @@ struct survey {
     int rank_count;
     int node_count;
     int machine_count;
-    json_t *left_out; /* GPUs that no rank tests, each with "host" and "device" */
+    struct node_gpus *gpus; /* by node */
+    json_t *left_out;       /* GPUs that no rank tests, each with "host" and "device" */
     int rounds;
     struct pair *pairs; /* by sender, then by receiver */
     int pair_count;

@@ -3,12 +3,14 @@
 
 #include "base/clock.h"
 #include "cli/check/orders.h"
+#include "cli/check/words.h"
 #include "cli/protocol.h"
 
 #include <errno.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/resource.h>
 
 #define FAREWELL_NS (5 * GW_SECOND)
@@ -188,6 +190,17 @@ static int call(struct team *team, int rank)
     return STATUS_OK;
 }
 
+static void set_unreachable(struct survey *survey, struct rank *rank)
+{
+    struct phrase cause =
+        strstr(rank->error, rank->control)
+            ? phrase("rank 0 cannot reach it (%s)", rank->error)
+            : phrase("rank 0 cannot reach it at %s (%s)", rank->control, rank->error);
+
+    rank->unreachable = true;
+    rank->error = survey_keep(survey, phrase("%s; " FIREWALL_HINT, cause.text).text);
+}
+
 int team_call(struct team *team, int first)
 {
     int ranks = team->survey->rank_count;
@@ -201,7 +214,45 @@ int team_call(struct team *team, int first)
     team->caller_count = ranks;
     if (status == STATUS_OK)
         team_collect(team);
+    for (int rank = first; rank < ranks; rank++)
+        if (team->survey->ranks[rank].state == RANK_LOST)
+            set_unreachable(team->survey, &team->survey->ranks[rank]);
     return status;
+}
+
+static bool awaits_call_back(const struct team *team, json_int_t rank)
+{
+    return rank > 0 && rank < team->survey->rank_count && team->survey->ranks[rank].unreachable &&
+           !team->lines[rank].answer;
+}
+
+void team_hear_unreachable(struct team *team)
+{
+    int64_t end = 0;
+    int awaited = 0;
+
+    for (int rank = 1; rank < team->survey->rank_count; rank++) {
+        if (!awaits_call_back(team, rank))
+            continue;
+        end = team->lines[rank].spoken_ns + 2 * call_back_ns(team->self->options->timeout_ms);
+        awaited++;
+    }
+    while (awaited > 0 && !ending_signal) {
+        const struct gw_event *event;
+        if (gw_next_event(team->self->control, TICK_MS, &event) < 0) {
+            if (gw_now() >= end)
+                return;
+            continue;
+        }
+        json_t *message = event->type == GW_EVENT_NOTIFICATION ? protocol_read(event) : NULL;
+        json_int_t rank = json_integer_value(json_object_get(message, "rank"));
+        if (awaits_call_back(team, rank)) {
+            team->lines[rank].answer = json_incref(message);
+            awaited--;
+        }
+        json_decref(message);
+        gw_event_free(event);
+    }
 }
 
 int team_open(struct team *team, struct member *self, struct survey *survey)
