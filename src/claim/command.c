@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "claim/bashism.h"
 
 #include <limits.h>
 #include <stdbool.h>
@@ -35,6 +36,12 @@ static int try_file(const char *path)
     return S_ISREG(info.st_mode) ? 0 : S_ISDIR(info.st_mode) ? EISDIR : EACCES;
 }
 
+static bool is_in_current_folder(const char *command)
+{
+    struct stat info;
+    return !strchr(command, '/') && stat(command, &info) == 0 && S_ISREG(info.st_mode);
+}
+
 /* As execvp searches. */
 static int find(const char *command, char path[PATH_MAX])
 {
@@ -60,7 +67,7 @@ static int find(const char *command, char path[PATH_MAX])
 
 /* ---- Scripts ---- */
 
-static bool is_shell(const char *program)
+bool command_is_shell(const char *program)
 {
     static const char *const shells[] = {"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh"};
 
@@ -93,7 +100,27 @@ static int check_shell_text(const char *script, const char *text)
                    flaw);
 }
 
-static int check_shell_script(const char *script)
+/* `script` is NULL for the text after -c. */
+static int check_for_dash(const char *shell, const char *script, const char *text)
+{
+    char path[PATH_MAX];
+    char real[PATH_MAX];
+
+    if (find(shell, path) || !realpath(path, real) || strcmp(basename(real), "dash") != 0)
+        return 0;
+    struct bashism found = bashism_find(text);
+    if (!found.name)
+        return 0;
+    if (!script)
+        return gw_fail(-JOB_CANNOT_RUN, "sh is dash here, which lacks '%s'; write bash -c",
+                       found.name);
+    return gw_fail(-JOB_CANNOT_RUN,
+                   "cannot run '%s' with sh, which is dash here and lacks the '%s' of line %d; "
+                   "write 'bash %s', or begin it with #!/bin/bash and name no shell",
+                   script, found.name, found.line, script);
+}
+
+static int check_shell_script(const char *shell, const char *script)
 {
     static char text[CHECKED_BYTES];
     struct stat info;
@@ -104,7 +131,8 @@ static int check_shell_script(const char *script)
         return 0;
     text[fread(text, 1, sizeof text - 1, file)] = 0;
     fclose(file);
-    return check_shell_text(script, text);
+    int status = check_shell_text(script, text);
+    return status ? status : check_for_dash(shell, script, text);
 }
 
 static char *trim(char *text)
@@ -126,7 +154,7 @@ static int check_interpreter(const char *command, const char *path)
     fclose(file);
     /* execvp gives sh what the kernel cannot run. */
     if (!is_script)
-        return strncmp(line, "\177ELF", 4) == 0 ? 0 : check_shell_script(path);
+        return strncmp(line, "\177ELF", 4) == 0 ? 0 : check_shell_script("/bin/sh", path);
     char *argument = trim(line + 2);
     const char *name = strsep(&argument, " \t");
     int error = *name ? try_file(name) : 0;
@@ -137,17 +165,31 @@ static int check_interpreter(const char *command, const char *path)
         error = *name == '-' || strchr(name, '=') ? 0 : find(name, found);
     }
     if (error == 0)
-        return is_shell(name) ? check_shell_script(path) : 0;
+        return command_is_shell(name) ? check_shell_script(name, path) : 0;
     int status = command_refuse(name, error);
     return gw_fail(status, "%s (it is the interpreter of '%s'%s)", gw_error(), command,
                    strchr(name, '\r') ? ", whose lines end in carriage returns: try dos2unix" : "");
 }
 
+/* The text after -c. Its first word is judged only if it has a dot, which no builtin's name has. */
+static int check_shell_command(const char *shell, const char *text)
+{
+    char first[NAME_MAX + 1];
+    char found[PATH_MAX];
+
+    snprintf(first, sizeof first, "%.*s", (int)strcspn(text, " \t\n;&|<>"), text);
+    if (strchr(first, '.') && is_in_current_folder(first) && find(first, found) == ENOENT)
+        return command_check_program(first);
+    return check_for_dash(shell, NULL, text);
+}
+
 /* The script in "bash -euo pipefail run.sh". */
-static int check_shell_operand(char *const *words)
+static int check_shell_operand(const char *shell, char *const *words)
 {
     char found[PATH_MAX];
 
+    if (words[0] && words[1] && strcmp(words[0], "-c") == 0)
+        return check_shell_command(shell, words[1]);
     for (; *words && (**words == '-' || **words == '+'); words++) {
         bool is_long = (*words)[1] == '-';
         /* With -c, -s or a long option that is not known here, no script need follow. */
@@ -161,7 +203,7 @@ static int check_shell_operand(char *const *words)
     /* bash also looks for it on the PATH. */
     if (access(*words, F_OK) && find(*words, found) == ENOENT)
         return gw_fail(-JOB_NOT_FOUND, "cannot run '%s': %s", *words, strerror(ENOENT));
-    return check_shell_script(*words);
+    return check_shell_script(shell, *words);
 }
 
 int command_check_program(const char *command)
@@ -172,6 +214,9 @@ int command_check_program(const char *command)
     if (error == 0)
         return check_interpreter(command, path);
     int status = command_refuse(command, error);
+    if (error == ENOENT && is_in_current_folder(command))
+        return gw_fail(status, "%s; for the file in this folder, write ./%s%s", gw_error(), command,
+                       eaccess(command, X_OK) ? " after chmod +x" : "");
     if (error == ENOENT && strpbrk(command, " ="))
         return gw_fail(status,
                        "%s (no shell reads the command: use sh -c '...', or env NAME=VALUE)",
@@ -186,5 +231,6 @@ int command_check(char *const *words)
     if (status == 0 && strcmp(basename(words[0]), "env") == 0 && words[1] && words[1][0] != '-' &&
         !strchr(words[1], '='))
         status = command_check_program(*++words);
-    return status == 0 && is_shell(words[0]) ? check_shell_operand(words + 1) : status;
+    return status == 0 && command_is_shell(words[0]) ? check_shell_operand(words[0], words + 1)
+                                                     : status;
 }
