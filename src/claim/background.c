@@ -2,6 +2,11 @@
 #include "claim/background.h"
 
 #include "base/clock.h"
+#include "claim/command.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <unistd.h>
 
 /* A daemon such as ssh-agent sleeps, whereas a program that is on its way to the card computes. */
 #define LONGEST_SLEEP (30 * GW_SECOND)
@@ -16,15 +21,32 @@ void background_note(struct background *background, enum card_use use)
         background->unknown_use = true;
 }
 
+/* A shell with a child, such as sleep, has more to run. An idle one in tmux has no child. */
+static bool is_waiting_shell(pid_t parent, const struct pids *left)
+{
+    char link[32];
+    char program[PATH_MAX] = "";
+
+    snprintf(link, sizeof link, "/proc/%d/exe", (int)parent);
+    for (size_t i = 0; i < left->count; i++)
+        if (left->at[i] == parent)
+            return readlink(link, program, sizeof program - 1) > 0 && command_is_shell(program);
+    return false;
+}
+
 bool background_needs_claim(struct background *background, const struct pids *left)
 {
     int64_t now = gw_now();
     int64_t ticks = 0;
     struct process process;
 
-    for (size_t i = 0; i < left->count; i++)
-        if (process_read(left->at[i], &process))
-            ticks += process.cpu_ticks;
+    for (size_t i = 0; i < left->count; i++) {
+        if (!process_read(left->at[i], &process))
+            continue;
+        ticks += process.cpu_ticks;
+        if (is_waiting_shell(process.parent, left))
+            background->last_activity = now;
+    }
     if (ticks != background->cpu_ticks) {
         background->last_activity = now;
         if (background->unknown_use)

@@ -41,6 +41,13 @@ int64_t tag_of(pid_t pid)
     return row ? strtoll(row + strlen(ROW), NULL, 10) : 0;
 }
 
+bool tag_is_on(pid_t pid)
+{
+    /* All but one in two million tags are larger, and nobody sets a limit so high. */
+    int64_t tag = tag_of(pid);
+    return tag > UINT32_MAX && (uint64_t)tag < LARGEST;
+}
+
 static bool has_tag(pid_t pid, const void *tag)
 {
     struct process process;

@@ -18,6 +18,9 @@ void tag_set(int64_t tag);
 /* 0 if /proc does not show it. */
 int64_t tag_of(pid_t pid);
 
+/* Whether it has a tag, rather than a limit that somebody meant as one. */
+bool tag_is_on(pid_t pid);
+
 /* The living processes that have it. */
 struct pids tag_processes(int64_t tag);
 

@@ -48,10 +48,13 @@ static json_t *describe_process(struct gw_card_user user)
     struct stat info;
 
     snprintf(path, sizeof path, "/proc/%d", (int)pid);
-    return json_pack("{so so so so sn}", "pid", number_if(pid > 0, pid), "bytes",
+    /* A job's process is outside any claim until mark_processes_of finds its own. */
+    bool is_tagged = tag_is_on(pid);
+    return json_pack("{so so so so so sb}", "pid", number_if(pid > 0, pid), "bytes",
                      number_if(user.bytes <= INT64_MAX, (json_int_t)user.bytes), "user",
                      stat(path, &info) == 0 ? user_name(info.st_uid) : json_null(), "command",
-                     command_of(pid), "outside_claim");
+                     command_of(pid), "outside_claim", is_tagged ? json_array() : json_null(),
+                     "claim_ended", is_tagged);
 }
 
 static json_t *describe_card(struct gw_card *card)
@@ -131,16 +134,23 @@ static json_t *describe_rival(struct rival *rival, const struct entry_name *name
                      number_if(backfill_ms != 0, backfill_ms), "gpus");
 }
 
-/* For a card that is not the claim's. Any user can copy a tag, so the users must match too. */
-static void mark_processes_of(struct rival *rival, const json_t *claim, const json_t *card)
+/* Any user can copy a tag, so a process is shown as this claim's only if the users match too. */
+static void mark_processes_of(struct rival *rival, const json_t *claim, const json_t *card,
+                              bool is_claimed)
 {
     const json_t *processes = json_object_get(card, "processes");
     json_int_t tag = json_integer_value(rival_field(rival, "tag"));
 
     for (size_t i = 0; tag && i < json_array_size(processes); i++) {
         json_t *process = json_array_get(processes, i);
-        if (json_equal(json_object_get(process, "user"), json_object_get(claim, "user")) &&
-            tag_of((pid_t)json_integer_value(json_object_get(process, "pid"))) == tag)
+        if (tag_of((pid_t)json_integer_value(json_object_get(process, "pid"))) != tag)
+            continue;
+        if (json_is_true(json_object_get(process, "claim_ended"))) {
+            json_object_set_new(process, "claim_ended", json_false());
+            json_object_set_new(process, "outside_claim", json_null());
+        }
+        if (!is_claimed &&
+            json_equal(json_object_get(process, "user"), json_object_get(claim, "user")))
             json_object_set(process, "outside_claim", json_object_get(claim, "gpus"));
     }
 }
@@ -152,10 +162,10 @@ static void add_rival(struct rival *rival, const struct entry_name *name, json_t
 
     for (size_t i = 0; i < json_array_size(cards); i++) {
         json_t *card = json_array_get(cards, i);
-        if (!rival_wants(rival, json_string_value(json_object_get(card, "id")))) {
-            mark_processes_of(rival, fields, card);
+        bool is_wanted = rival_wants(rival, json_string_value(json_object_get(card, "id")));
+        mark_processes_of(rival, fields, card, is_wanted);
+        if (!is_wanted)
             continue;
-        }
         json_array_append(json_object_get(fields, "gpus"), json_object_get(card, "device"));
         if (name->kind == ENTRY_CLAIM) {
             json_array_append(json_object_get(card, "claims"), fields);

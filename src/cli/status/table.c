@@ -120,7 +120,9 @@ static void print_card(const json_t *card, int name_width)
                     text_of(process, "user"), size_cell(process, "bytes").text,
                     text_of(process, "command"));
         const json_t *claimed = json_object_get(process, "outside_claim");
-        if (json_is_array(claimed)) {
+        if (json_is_true(json_object_get(process, "claim_ended"))) {
+            report_text(INDENT "  OUTSIDE ITS CLAIM, which has ended\n");
+        } else if (json_is_array(claimed)) {
             report_text(INDENT "  OUTSIDE ITS CLAIM, which is on");
             print_devices(claimed);
         }
