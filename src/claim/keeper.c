@@ -4,7 +4,9 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "claim/background.h"
+#include "claim/signals.h"
 #include "claim/tag.h"
+#include "claim/takeover.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -13,6 +15,7 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #ifndef SYS_pidfd_open
@@ -38,6 +41,7 @@ struct keeper {
     int ready_fd;
     int first_fd;   /* a hold's file as it was first made, in which the hold records changes */
     int watcher_fd; /* -1 while there is no watcher */
+    pid_t watcher;
     bool detached;
     bool task_ended;
     struct background background;
@@ -72,7 +76,8 @@ static void start_watcher(struct keeper *keeper)
 
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends))
         return;
-    if (fork() == 0) {
+    keeper->watcher = fork();
+    if (keeper->watcher == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         if (getppid() == parent && dup2(ends[1], STDIN_FILENO) == 0 &&
             fcntl(STDIN_FILENO, F_SETFD, 0) == 0)
@@ -200,10 +205,30 @@ static void keep_for_background(struct keeper *keeper)
     }
 }
 
+/* The exit status cannot decide this: a script that starts a typo with nohup exits with 0. */
+static void keep_as_hold(struct keeper *keeper)
+{
+    sigset_t none;
+
+    if (!takeover_revert(keeper->claimant))
+        return;
+    keeper->task.watcher = NULL;
+    detach(keeper);
+    if (keeper->watcher > 0 && waitpid(keeper->watcher, NULL, WNOHANG) == 0)
+        kill(keeper->watcher, SIGKILL);
+    signal(SIGCHLD, SIG_IGN);
+    /* The claim now names this process, so a signal ends it as it would a hold. */
+    signals_catch();
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    takeover_keep_reverted(keeper->claimant);
+}
+
 static _Noreturn void keep(struct keeper *keeper)
 {
     struct claimant *claimant = keeper->claimant;
     bool is_job = keeper->task.watcher;
+    int64_t started = gw_now();
     sigset_t all;
 
     sigfillset(&all);
@@ -223,6 +248,8 @@ static _Noreturn void keep(struct keeper *keeper)
         await_end(keeper, GW_NEVER);
     }
     keep_for_background(keeper);
+    if (is_job && gw_now() - started < TAKEOVER_SHORT_JOB)
+        keep_as_hold(keeper);
     entry_remove(&claimant->folder, &claimant->claim);
     _exit(0);
 }

@@ -48,10 +48,11 @@ static json_t *make_record(const struct waiter *waiter, uint64_t cards)
     const struct claimant *claimant = waiter->claimant;
     int64_t time_ns = waiter->request->time_ns;
 
-    return json_pack("{so si sI sI ss sI}", "cards", deck_ids(&claimant->deck, cards), "count",
+    return json_pack("{so si sI sI ss sI sb}", "cards", deck_ids(&claimant->deck, cards), "count",
                      waiter->need.count, "memory", (json_int_t)waiter->need.memory, "limit_ms",
                      (json_int_t)(time_ns == GW_NEVER ? 0 : time_ns / GW_MS), "command",
-                     waiter->command, "tag", (json_int_t)claimant->tag);
+                     waiter->command, "tag", (json_int_t)claimant->tag, "for_hold",
+                     !waiter->request->is_job);
 }
 
 static int renew(struct waiter *waiter)
@@ -112,7 +113,10 @@ static int keep_up(struct waiter *waiter)
         survey_forget(waiter->claimant);
         waiter->next_recount = now + RECOUNT_PERIOD;
     }
-    return now < waiter->next_renewal ? 0 : renew(waiter);
+    if (now < waiter->next_renewal)
+        return 0;
+    return !waiter->request->is_job && survey_is_released(waiter->claimant) ? -ECANCELED
+                                                                            : renew(waiter);
 }
 
 static uint64_t held_for(const struct waiter *waiter)
@@ -291,7 +295,7 @@ int queue_claim(const struct request *request, struct claimant *claimant)
     if (status == 0)
         status = wait_in_turn(&waiter);
     entry_remove(&claimant->folder, &claimant->wait);
-    if (status == 0 && claimant->takes_over)
+    if (status == 0)
         status = takeover_complete(claimant);
     if (status)
         entry_remove(&claimant->folder, &claimant->claim);

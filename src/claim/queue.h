@@ -28,8 +28,9 @@ struct request {
 };
 
 /*
- * Gives -ETIMEDOUT at the end of the wait, and -EINTR after a signal. It calls signals_catch once
- * it has found the cards, and leaves that in force. Call queue_leave whatever it gives.
+ * Gives -ETIMEDOUT at the end of the wait, -EINTR after a signal, and -ECANCELED for a hold that
+ * its user releases. It calls signals_catch once it has found the cards, and leaves that in force.
+ * Call queue_leave whatever it gives.
  */
 int queue_claim(const struct request *request, struct claimant *claimant);
 

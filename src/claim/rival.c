@@ -55,7 +55,7 @@ bool rival_process_has_ended(struct rival *rival)
     return pid && process_has_ended(pid, json_integer_value(rival_field(rival, "started")));
 }
 
-/* A keeper may be stopped, or slow. Once the claimant has let go, the record does not change. */
+/* A keeper may be stopped, or slow. */
 static bool is_kept_too_long(struct rival *rival)
 {
     return !is_held_by(rival, HOLDER_CLAIMANT) && !is_held_by(rival, HOLDER_JOB) &&
@@ -74,6 +74,10 @@ static bool is_given_up(struct rival *rival)
         if (!is_held_by(rival, HOLDER_JOB_KEEPER) || rival_is_suspended(rival))
             return true;
         signals_nap(GW_MS);
+        /* The keeper rewrites the record if it turns the claim into a hold. */
+        json_decref(rival->record);
+        rival->record = NULL;
+        rival->read = false;
     }
     return false;
 }

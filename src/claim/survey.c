@@ -7,6 +7,7 @@
 #include "claim/process.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -163,7 +164,8 @@ static bool is_own_with(struct rival *rival, const char *flag)
 static void note_claim(const struct claimant *claimant, const struct listed *listed,
                        struct rival *rival, struct claims *claims)
 {
-    if (!claimant->takes_over || !is_own_with(rival, "hold")) {
+    /* A new hold may replace one that has no memory, and would otherwise wait behind it. */
+    if (!is_own_with(rival, claimant->takes_over ? "hold" : "reverted")) {
         claims->claimed |= listed->cards;
         if (json_is_true(rival_field(rival, "hold")))
             claims->by_holds |= listed->cards;
@@ -172,10 +174,14 @@ static void note_claim(const struct claimant *claimant, const struct listed *lis
         return;
     }
     pid_t pid = rival_process(rival);
+    int64_t limit_ms = json_integer_value(rival_field(rival, "limit_ms"));
+    int64_t room_ms = (INT64_MAX - GW_MAX(listed->name.arrival_ns, 0)) / GW_MS;
+    int64_t until_ns = listed->name.arrival_ns + GW_MIN(GW_MAX(limit_ms, 0), room_ms) * GW_MS;
     claims->held |= listed->cards;
     for (int i = 0; i < claimant->deck.count; i++) {
         if (listed->cards & card_bit(i)) {
             claims->held_bytes[i] = (uint64_t)json_integer_value(rival_field(rival, "memory"));
+            claims->held_until_ns[i] = until_ns;
             claims->holders[i] = pid;
         }
     }
@@ -202,25 +208,60 @@ int survey_claims(struct claimant *claimant, bool certain, struct claims *claims
     return status;
 }
 
-uint64_t survey_takeovers(struct claimant *claimant)
+/* The cards under `list` in those of the user's other claims that have `flag`. */
+static uint64_t requested_cards(struct claimant *claimant, const char *flag, const char *list)
 {
     struct folder *folder = &claimant->folder;
     uint64_t cards = 0;
 
-    /* The folder may have been deleted and made again. */
-    folder_close(folder);
-    if (folder_open(folder, false) || folder_list(folder, true))
+    if (folder_list(folder, false))
         return 0;
     for (size_t i = 0; i < folder->count; i++) {
         const struct listed *listed = &folder->listed[i];
         struct rival rival;
         if (listed->name.kind != ENTRY_CLAIM || has_name(&claimant->claim, listed))
             continue;
-        if (open_rival(claimant, &listed->name, &rival) == 0 && is_own_with(&rival, "takeover"))
-            cards |= rival_cards(&rival, "cards", &claimant->deck);
+        if (open_rival(claimant, &listed->name, &rival) == 0 && is_own_with(&rival, flag))
+            cards |= rival_cards(&rival, list, &claimant->deck);
         rival_close(&rival);
     }
     return cards;
+}
+
+uint64_t survey_takeovers(struct claimant *claimant)
+{
+    /* The folder may have been deleted and made again. */
+    folder_close(&claimant->folder);
+    if (folder_open(&claimant->folder, false))
+        return 0;
+    return requested_cards(claimant, "takeover", "cards");
+}
+
+bool survey_is_released(struct claimant *claimant)
+{
+    return requested_cards(claimant, "release", "released") != 0;
+}
+
+int survey_pending_holds(struct claimant *claimant, struct pending_holds *pending)
+{
+    int status = folder_list(&claimant->folder, true);
+
+    *pending = (struct pending_holds){0, 0};
+    for (size_t i = 0; status == 0 && i < claimant->folder.count; i++) {
+        const struct listed *listed = &claimant->folder.listed[i];
+        struct rival rival;
+        if (listed->name.kind == ENTRY_DRAFT || has_name(&claimant->claim, listed))
+            continue;
+        if (open_rival(claimant, &listed->name, &rival) == 0 && is_own_with(&rival, "for_hold") &&
+            !is_own_with(&rival, "hold") && rival_cards(&rival, "cards", &claimant->deck)) {
+            pid_t pid = rival_process(&rival);
+            ++*(listed->name.kind == ENTRY_WAIT ? &pending->queued : &pending->allocating);
+            if (pid && rival_is_suspended(&rival))
+                process_signal_tree(pid, NULL, SIGCONT);
+        }
+        rival_close(&rival);
+    }
+    return status;
 }
 
 void survey_forget(struct claimant *claimant)

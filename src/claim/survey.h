@@ -13,6 +13,9 @@ struct claimant {
     uint64_t cards;  /* of the claim */
     int64_t tag;     /* of its job's processes, or 0 */
     bool takes_over; /* whether its user's holds give way to it */
+    /* The cards that they gave, and when the first of those holds was to end, since 1970. */
+    uint64_t taken_over;
+    int64_t hold_end_ns;
     /* The innermost job that this process is part of, or 0. Its cards are shared out within it. */
     pid_t enclosing;
 };
@@ -33,7 +36,8 @@ struct claims {
     /* Not among those: by holds that this claimant may take over. */
     uint64_t held;
     uint64_t held_bytes[GW_MAX_DEVICES];
-    pid_t holders[GW_MAX_DEVICES]; /* 0 for one that cannot be seen from here */
+    int64_t held_until_ns[GW_MAX_DEVICES]; /* since 1970 */
+    pid_t holders[GW_MAX_DEVICES];         /* 0 for one that cannot be seen from here */
 };
 
 /* Finds the enclosing job, and deletes what dead claimants left, where that is allowed. */
@@ -54,6 +58,17 @@ int survey_claims(struct claimant *claimant, bool certain, struct claims *claims
 
 /* For a hold: the cards that its user's jobs and releases ask of it. */
 uint64_t survey_takeovers(struct claimant *claimant);
+
+/* For a hold in the queue: whether its user releases any card that it waits for. */
+bool survey_is_released(struct claimant *claimant);
+
+/* The user's holds on the deck that are queued, or have yet to allocate. Stopped ones are resumed.
+ */
+struct pending_holds {
+    int queued;
+    int allocating;
+};
+int survey_pending_holds(struct claimant *claimant, struct pending_holds *pending);
 
 /* The next survey reads every entry again, and so counts the queue exactly. */
 void survey_forget(struct claimant *claimant);

@@ -112,6 +112,7 @@ int gg_main(char **words)
     double load = 0;
 
     report_configure(false, false);
+    asked_by_gg = true;
     if (words[0] && (strcmp(words[0], "--help") == 0 || strcmp(words[0], "-h") == 0)) {
         report_text("%s", help);
         return STATUS_OK;

@@ -72,7 +72,7 @@ static void report_result(const struct claimant *claimant, const struct hold *ho
 int run_hold(double load)
 {
     struct hold hold = {asked.need.memory, asked.time_ns, load, announce, announce_yield};
-    struct hold_result result;
+    struct hold_result result = {.held_ns = 0};
     struct claimant claimant;
     char command[128];
 
@@ -82,6 +82,9 @@ int run_hold(double load)
         snprintf(command + used, sizeof command - (size_t)used, " --load %g", load);
     asked.need.headroom = CONTEXT_BYTES;
     int status = claim_as_asked(command, STATUS_FAILED, &claimant);
+    bool released = status == -ECANCELED;
+    if (released)
+        report_result(&claimant, &hold, &result, false);
     if (status == 0) {
         status = hold_cards(&claimant, &hold, &result);
         if (status)
@@ -89,7 +92,7 @@ int run_hold(double load)
         report_result(&claimant, &hold, &result, status == 0);
     }
     queue_leave(&claimant);
-    return status ? STATUS_FAILED : STATUS_OK;
+    return status && !released ? STATUS_FAILED : STATUS_OK;
 }
 
 static int run(const struct options *options)

@@ -4,9 +4,9 @@
 #include "cli/report.h"
 #include "cli/run.h"
 
-static int release_deck(struct claimant *claimant, json_t *released)
+static int release_deck(struct claimant *claimant, json_t *released, int *queued)
 {
-    int status = takeover_release(claimant);
+    int status = takeover_release(claimant, queued);
     if (status || !claimant->cards)
         return status;
     report_text("released %s\n", deck_names(&claimant->deck, claimant->cards).text);
@@ -16,12 +16,12 @@ static int release_deck(struct claimant *claimant, json_t *released)
     return 0;
 }
 
-static int release_all(struct claimant *claimant, json_t *released)
+static int release_all(struct claimant *claimant, json_t *released, int *queued)
 {
     for (enum gw_memory kind = GW_MEMORY_HOST + 1; gw_memory_name(kind); kind++) {
         int status = deck_open(kind, &claimant->deck);
         if (status == 0)
-            status = release_deck(claimant, released);
+            status = release_deck(claimant, released, queued);
         if (status && status != -ENODEV)
             return status;
     }
@@ -32,16 +32,19 @@ static int run(const struct options *options)
 {
     struct claimant claimant = {.folder.fd = -1};
     json_t *released = json_array();
+    int queued = 0;
 
     (void)options;
     int status = asked.gpus ? deck_choose(asked.gpus, &claimant.deck) : 0;
     if (status == 0)
-        status = (asked.gpus ? release_deck : release_all)(&claimant, released);
+        status = (asked.gpus ? release_deck : release_all)(&claimant, released, &queued);
     size_t count = json_array_size(released);
-    report_fields(json_pack("{so}", "gpus", released));
+    if (status == 0 && queued)
+        report_text("ended %d queued hold%s\n", queued, plural(queued));
+    report_fields(json_pack("{so si}", "gpus", released, "queued", queued));
     if (status)
         return FAIL("%s", gw_error());
-    if (count == 0)
+    if (count == 0 && queued == 0)
         return FAIL("you have no hold on %s; 'gpuwire status' shows who has what, and the pid of "
                     "each job and waiter",
                     asked.gpus ? deck_names(&claimant.deck, deck_all(&claimant.deck)).text
@@ -53,8 +56,9 @@ const struct command release_command = {
     .name = "release",
     .summary = "end your own holds",
     .description =
-        "Ends your holds, and returns once their memory is free. It never ends a job, or another\n"
-        "user's hold. To use a held GPU, give 'gpuwire run' the job: it takes the hold over.\n",
+        "Ends your holds, queued ones too, and returns once their memory is free. It never ends a\n"
+        "job, or another user's hold. To use a held GPU, give 'gpuwire run' the job: it takes the\n"
+        "hold over.\n",
     .options =
         (const struct option_use[]){
             {&option_gpus, "only these; the others stay held (default: all)"},

@@ -4,6 +4,7 @@
 
 #include "claim/job.h"
 #include "claim/signals.h"
+#include "claim/takeover.h"
 #include "cli/report.h"
 #include "cli/run/watcher.h"
 #include "cli/system.h"
@@ -13,8 +14,7 @@
 
 #define PLAIN "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789%+,-./:=@_"
 
-/* The words as one would type them. A long command is cut. */
-static struct escaped command_line(char *const *words)
+struct escaped command_line(char *const *words)
 {
     char line[1024];
     size_t used = 0;
@@ -50,10 +50,19 @@ static void warn_of_own_cards(const struct claimant *claimant, char *const *word
     if (!line.text[0])
         return;
     snprintf(warning, sizeof warning,
-             "this job names a GPU that it has not claimed; it is shown its own without that, so "
-             "take the visible-devices variable out of %s",
+             "this job names a GPU that it has not claimed; gpuwire already selects the job's "
+             "GPUs, so take the visible-devices variable out of %s",
              line.text);
     report_warning(warning);
+}
+
+static void announce_takeover(const struct claimant *claimant)
+{
+    if (claimant->taken_over)
+        report_message("took over your hold on %s; if this job ends within %s, you keep the claim "
+                       "until the hold's time is up, or 'gpuwire release'",
+                       deck_names(&claimant->deck, claimant->taken_over).text,
+                       time_text(TAKEOVER_SHORT_JOB).text);
 }
 
 static int start(struct claimant *claimant, char *const *words)
@@ -62,6 +71,7 @@ static int start(struct claimant *claimant, char *const *words)
     struct job job = {words, asked.time_ns, asked.grace_ns, watcher.words};
 
     watcher_command(claimant, words, &watcher);
+    announce_takeover(claimant);
     warn_of_own_cards(claimant, words);
     /* From here on the output is the job's. */
     report_cards(claimant);

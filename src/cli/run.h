@@ -5,11 +5,13 @@
 
 #include "claim/queue.h"
 #include "cli/options.h"
+#include "cli/report.h"
 
 #include <jansson.h>
 
 /* The options below fill this. */
 extern struct request asked;
+extern bool asked_by_gg; /* which has no options, so messages must not advise any */
 extern const struct option option_count, option_gpus, option_memory, option_wait, option_time,
     option_grace;
 
@@ -41,6 +43,9 @@ struct need_text need_text(int64_t count, uint64_t memory);
  * `hung_status`. Call queue_leave whatever it gives.
  */
 int claim_as_asked(const char *command, int hung_status, struct claimant *claimant);
+
+/* The words as one would type them. A long command is cut. */
+struct escaped command_line(char *const *words);
 
 /* The JSON fields that name a card. */
 json_t *card_fields(const struct gw_card *card);

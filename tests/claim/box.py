@@ -51,10 +51,18 @@ class Box(fixture.Case):
         self.cards.mkdir()
         self.cards.chmod(0o1777)
         self.build = BUILD
+        self.has_held = False
         self.env = {k: v for k, v in self.env.items() if not k.endswith("_VISIBLE_DEVICES")}
         self.env |= {"GPUWIRE_CLAIM_DIR": str(self.claims), "FAKE_GPU_STATE": str(self.cards)}
         self.env["SKIP_FILE"] = str(self.folder / "skip")
         self.install("cuda", 1)
+        self.addCleanup(self.end_kept_holds)
+
+    def end_kept_holds(self):
+        """The keeper of a short job is in no test's session, and would outlive it by an hour."""
+        for claim in self.claims.glob("claim.*") if self.has_held else ():
+            with contextlib.suppress(OSError, AssertionError):
+                os.kill(self.keeper_of(claim), signal.SIGKILL)
 
     def skip(self, seconds):
         with open(self.env["SKIP_FILE"], "ab") as file:
@@ -128,6 +136,7 @@ class Box(fixture.Case):
     def hold(self, *words, **options):
         process = self.start(self.program, "hold", "--time=1h", *words, **options)
         read_until(process.stderr, b"holding")
+        self.has_held = True
         return process
 
     def outsider(self, card, memory="1G"):

@@ -29,6 +29,10 @@ class Backfill(Box):
         self.assertFalse(self.tries("--time=61m"))
         self.assertFalse(self.tries("--time=1m", "--grace=2h"))
         self.assertFalse(self.tries("--time=1m", "--gpus=0", "--memory=1G"))
+        gg = self.start(self.build / "gg", "1", "1", "1", "true")
+        self.assertIn("started with 'gpuwire run' and its --time", read_line(gg.stderr))
+        gg.kill()
+        gg.wait()
         endless = self.waiter()
         self.assertIn("--time is at most 1h", endless.said)
         # That one is stalled too, and so is no obstacle either.

@@ -94,6 +94,8 @@ class Crowd(Box):
         self.gpuwire("run", "-n8", "true")
         for hold in holds:
             self.assertIn("letting go", self.finish(hold)[1])
+        # The jobs were short, so the cards that they took over are still claimed.
+        self.start(self.program, "release").communicate(timeout=LIMIT_S)
         wait_for(
             lambda: not [*self.claims.glob("claim.*"), *self.claims.glob("wait.*")], "no files"
         )

@@ -42,6 +42,15 @@ class Users(Box):
         self.finish(self.running(bob))
         self.finish(self.running(again))
 
+    def test_a_job_that_fails_at_once_does_not_lose_a_held_card_to_a_waiter(self):
+        self.hold("--memory=1G", user=ALICE)
+        waiter = self.waiter(user=BOB)
+        for _ in range(5):
+            self.gpuwire("run", "--wait=0", "false", user=ALICE, status=1)
+        self.assertEqual([each["pid"] for each in self.status()["queue"]], [waiter.pid])
+        self.gpuwire("release", user=ALICE)
+        self.finish(self.running(waiter))
+
     def test_only_its_owner_can_use_or_end_a_hold(self):
         hold = self.hold("--memory=1G", user=ALICE)
         bob = self.waiter(user=BOB)
@@ -52,6 +61,7 @@ class Users(Box):
         self.finish(hold)
         self.assertEqual([waiter["uid"] for waiter in self.status()["queue"]], [BOB])
         self.finish(alice)
+        self.gpuwire("release", user=ALICE)
         self.running(bob)
 
     def test_hidepid_hides_commands_here_too(self):

@@ -13,6 +13,7 @@
 #define LEAST_LOAD 0.01
 
 struct request asked = {.wait_ns = GW_NEVER, .time_ns = GW_NEVER, .grace_ns = 120 * GW_SECOND};
+bool asked_by_gg;
 
 static int value_long_time(const struct option *option, const char *text)
 {

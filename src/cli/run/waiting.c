@@ -39,7 +39,10 @@ static void show_standing(const struct claimant *claimant, const struct need *ne
     size_t used = strlen(progress.latest);
     if (standing->backfill_ms)
         snprintf(progress.latest + used, SENTENCE_SIZE - used,
-                 "; a waiter ahead lets jobs pass whose --time is at most %s",
+                 "; a waiter ahead lets %s is at most %s",
+                 !asked_by_gg   ? "jobs pass whose --time"
+                 : asked.is_job ? "a job pass if it is started with 'gpuwire run' and its --time"
+                                : "holds pass whose HOURS",
                  time_text(GW_MIN(standing->backfill_ms, DAY_MS) * GW_MS).text);
     if (asked.wait_ns == 0 || gw_now() < progress.quiet_until ||
         strcmp(progress.latest, progress.shown) == 0)
@@ -62,6 +65,8 @@ int claim_as_asked(const char *command, int hung_status, struct claimant *claima
         signals_die_of(signals_caught());
     if (status == -ETIMEDOUT)
         report_cause("gave up %s", progress.latest);
+    else if (status == -ECANCELED)
+        report_message("leaving the queue, for a release of yours");
     else if (status)
         report_cause("%s", gw_error());
     else if (progress.shown[0])
