@@ -28,11 +28,11 @@ struct answer {
     bool given;
 };
 
+static const char *const lists[] = {CUDA_LIST, "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES",
+                                    "MLU_VISIBLE_DEVICES", "CN_VISIBLE_DEVICES"};
+
 static void show_whole_host(void)
 {
-    static const char *const lists[] = {CUDA_LIST, "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES",
-                                        "MLU_VISIBLE_DEVICES", "CN_VISIBLE_DEVICES"};
-
     for (size_t i = 0; i < GW_COUNT(lists); i++)
         unsetenv(lists[i]);
     setenv(CUDA_ORDER, "PCI_BUS_ID", 1);
@@ -100,6 +100,12 @@ static int open_vendor(enum gw_memory named, struct deck *deck)
             return status;
         snprintf(causes + strlen(causes), sizeof causes - strlen(causes), "%s%s: %s",
                  causes[0] ? "; " : "", gw_memory_name(kind), gw_error());
+    }
+    for (size_t i = 0; i < GW_COUNT(lists); i++) {
+        const char *list = getenv(lists[i]);
+        if (list)
+            return gw_fail(-ENODEV, "there is no GPU here with %s set to '%s' (%s)", lists[i],
+                           GW_SHOWN(list), causes);
     }
     return gw_fail(-ENODEV, "there is no GPU here (%s)", causes);
 }

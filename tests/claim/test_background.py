@@ -98,6 +98,22 @@ class Background(Trainers):
             self.assertEqual(self.states(), [state])
         self.assertNotEqual(state_of(process.job), "Z")
 
+    def test_a_shell_that_waits_for_a_child_keeps_it_longer_but_not_for_ever(self):
+        waits = ("sh", "-c", "exec 3<&0; (cat <&3; true) & echo $!")
+        self.running(self.start(HASTY, "run", *waits)).wait()
+        for seconds, state in ((100, "claimed"), (100, "claimed"), (700, "idle")):
+            with self.between_looks(seconds):
+                pass
+            self.assertEqual(self.states(), [state])
+
+    def test_one_that_opens_the_card_after_the_claims_end_is_marked(self):
+        process = self.leave()
+        with self.between_looks(1000):
+            pass
+        self.order(process)
+        self.expect(self.status()["gpus"][0]["processes"][0], claim_ended=True, outside_claim=[])
+        self.assertIn("OUTSIDE ITS CLAIM, which has ended", self.gpuwire("status")[0])
+
     def test_one_that_computes_keeps_it_longer_but_not_for_ever(self):
         process = self.leave()
         for seconds, state in ((100, "claimed"), (800, "idle")):
@@ -148,6 +164,11 @@ class OwnCards(Trainers):
             ": os.environ['CUDA_VISIBLE_DEVICES'] = '1'": True,
             "CUDA_VISIBLE_DEVICES=2 true": False,
             "# CUDA_VISIBLE_DEVICES=0": False,
+            "true # CUDA_VISIBLE_DEVICES=0": False,
+            'echo "CUDA_VISIBLE_DEVICES=3"': False,
+            "true && printf 'a; CUDA_VISIBLE_DEVICES=3'": False,
+            "echo $CUDA_VISIBLE_DEVICES; CUDA_VISIBLE_DEVICES=3 true": True,
+            "sh -c 'CUDA_VISIBLE_DEVICES=3 true'": True,
             "echo CUDA_VISIBLE_DEVICES=$CUDA_VISIBLE_DEVICES": False,
         }.items():
             (self.folder / "run.sh").write_text(f"true\n{line}\n")

@@ -183,7 +183,9 @@ class NeverMet(Box):
         self.assertIn("only 2", json.loads(out)["error"])
 
     def test_no_gpu(self):
-        self.assertIn("no GPU here", self.refused(CUDA_VISIBLE_DEVICES=""))
+        self.assertIn(
+            "no GPU here with CUDA_VISIBLE_DEVICES set to ''", self.refused(CUDA_VISIBLE_DEVICES="")
+        )
         self.assertIn("not installed", self.refused(CUDA_VISIBLE_DEVICES="", LD_LIBRARY_PATH=""))
 
     def test_grabgpu_5_a_failing_driver_is_named(self):

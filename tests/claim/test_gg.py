@@ -2,6 +2,7 @@
 """GrabGPU's command lines."""
 
 import os
+import shlex
 import shutil
 import sys
 
@@ -84,6 +85,54 @@ class Gg(Box):
             self.assertIn("'source' of line 2", self.gg(*words, status=126)[1])
         else:
             self.gg(*words, status=7)
+
+    def test_what_only_bash_reads_is_refused_wherever_a_command_can_start(self):
+        if not os.path.realpath("/bin/sh").endswith("/dash"):
+            return
+        self.job("--gpus=0")
+        for line, name in {
+            "cd /tmp && source x": "source",
+            "if true; then A=1 source x; fi": "source",
+            'echo "$(source x)"': "source",
+            "case a in (a|b) source x;; esac": "source",
+            "if [[ 1 == 1 ]]; then :; fi": "[[",
+            "[ a == b ]": "==",
+            "function f { :; }": "function",
+            "for ((i = 0; i < 2; i++)); do :; done": "((...))",
+            "A=(1 2)": "array=(...)",
+            "A+=1": "name+=",
+            "true &> log": "&>",
+            "cat <<< a": "<<<",
+            "exec > >(tee log)": ">(",
+            "for i in {1..3}; do :; done": "{1..9}",
+            'echo "${A//a/b}"': "${name/old/new}",
+        }.items():
+            words = self.script(f"cat <<E\nit's\nE\n{line}\n".encode())
+            self.assertIn(f"'{name}' of line 4", self.gg(*words, status=126)[1], line)
+        for words in (("sh", "job.sh"), ("sh", "-c", "true; source x")):
+            self.assertIn("bash", self.gg("1", "1", "0", *words, status=126)[1])
+
+    def test_valid_sh_is_not_refused(self):
+        for text in (
+            "# a; source x\ntrue # ; source x",
+            "echo source '; source x' \"; [[ a &> b\" \\; source \\\n source",
+            "cat <<-'E' <<F\n\tsource x\n\tE\n[[\nF",
+            "case a in\nsource) ;;\nlet | select) ;; esac",
+            "source() { :; }; source x",
+            "((true); (true)); echo $((1 << 2)) ${A:-a; source} ${A#*/} [[:alpha:]] 2>&1",
+            'if [ -n "$BASH_VERSION" ]; then source /dev/null; fi',
+            "exit 0\nsource of an archive",
+        ):
+            self.gg(*self.script(text.encode()))
+
+    def test_the_advice_for_a_redirection_works(self):
+        for mode in (0o644, 0o755):
+            (self.folder / "run.sh").chmod(mode)
+            err = self.gg("1", "1", "0", "run.sh 'a b' > log", status=2)[1]
+            self.gg("1", "1", "0", *shlex.split(err.partition("; write ")[2]), status=7)
+            self.assertEqual((self.folder / "log").read_text(), "<0><a b>")
+        for words in (("run.sh",), ("sh", "-c", "run.sh > log")):
+            self.assertIn("write ./run.sh", self.gpuwire("run", *words, status=127)[1])
 
     def test_hours_do_not_end_a_script(self):
         (self.folder / "slow.sh").write_text("sleep 0.3; exit 4\n")

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "cli/run/card_line.h"
 
+#include "base/numbers.h"
+
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
@@ -42,16 +44,54 @@ static bool is_sought(const struct search *search, const char *value)
     return false;
 }
 
+static bool prints(const char *command)
+{
+    static const char *const printers[] = {"echo ",  "printf ", "print(",
+                                           "print ", "logger.", "logging."};
+    static const char *const prefixes[] = {"then ", "else ", "do ", "{ "};
+
+    command += strspn(command, " \t(");
+    for (size_t i = 0; i < GW_COUNT(prefixes); i++)
+        if (strncmp(command, prefixes[i], strlen(prefixes[i])) == 0)
+            command += strlen(prefixes[i]);
+    for (size_t i = 0; i < GW_COUNT(printers); i++)
+        if (strncmp(command, printers[i], strlen(printers[i])) == 0)
+            return true;
+    return false;
+}
+
+/* Whether `name` is in a comment or a message. Other quoted text may be run, as by sh -c. */
+static bool is_only_mentioned(const char *line, const char *name)
+{
+    const char *command = line;
+    char quote = 0;
+
+    for (const char *at = line; at < name; at++) {
+        if (*at == '\\' && quote != '\'')
+            at++;
+        else if (*at == quote)
+            quote = 0;
+        else if (!quote && strchr("\"'", *at))
+            quote = *at;
+        else if (!quote && strchr(";&|\n", *at))
+            command = at + 1;
+        else if (!quote && *at == '#' && (at == line || strchr(" \t", at[-1])))
+            return true;
+    }
+    return prints(command);
+}
+
 /* As a shell writes it, NAME=0, or Python, environ["NAME"] = "0". */
 static bool has_assignment(const struct search *search, const char *line)
 {
-    const char *name = strstr(line, VARIABLE);
-
-    if (!name || line[strspn(line, " \t")] == '#')
-        return false;
-    const char *at = name + strlen(VARIABLE);
-    at += strspn(at, "\"'] ");
-    return at[0] == '=' && at[1] != '=' && is_sought(search, at + 1 + strspn(at + 1, "\"' "));
+    for (const char *name = line; (name = strstr(name, VARIABLE)); name++) {
+        const char *at = name + strlen(VARIABLE);
+        at += strspn(at, "\"'] ");
+        if (at[0] == '=' && at[1] != '=' && !is_only_mentioned(line, name) &&
+            is_sought(search, at + 1 + strspn(at + 1, "\"' ")))
+            return true;
+    }
+    return false;
 }
 
 static void search_file(struct search *search, int folder_fd, const char *name)

@@ -16,7 +16,6 @@
 #define BLANKS " \t\r\n"
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define HEAD_BYTES 512
-#define CHECKED_LINES 10000
 
 /* The words that go before a script's name. */
 struct interpreter {
@@ -75,35 +74,22 @@ static void read_first_line(struct interpreter *interpreter)
     }
 }
 
-/* dash has no `source`: it fails that line, and the job goes on without its environment. */
-static int first_line_that_needs_bash(FILE *script)
-{
-    char shell[PATH_MAX];
-    char line[1024];
-
-    if (!realpath("/bin/sh", shell) || strcmp(basename(shell), "dash") != 0)
-        return 0;
-    rewind(script);
-    for (int number = 1; number <= CHECKED_LINES && fgets(line, sizeof line, script); number++)
-        if (strncmp(line, "source ", strlen("source ")) == 0)
-            return number;
-    return 0;
-}
-
-static int check_fit_for_sh(const char *name, FILE *script)
+static bool is_python(const char *name)
 {
     const char *extension = strrchr(name, '.');
-    int line = first_line_that_needs_bash(script);
+    return extension && strcmp(extension, ".py") == 0;
+}
 
-    if (extension && strcmp(extension, ".py") == 0)
-        report_cause("'%s' has no #! line, so sh would run it; write 'python %s'", name, name);
-    else if (line)
-        report_cause("'%s' has no #! line, so sh would run it, and sh lacks the 'source' of line "
-                     "%d; begin it with #!/bin/bash, or write 'bash %s'",
-                     name, line, name);
-    else
-        return 0;
-    return JOB_CANNOT_RUN;
+/* False, with errno, if the file cannot be read. It finds no words if there is no #! line. */
+static bool read_interpreter(const char *name, struct interpreter *interpreter)
+{
+    FILE *script = fopen(name, "re");
+    if (!script)
+        return false;
+    interpreter->head[fread(interpreter->head, 1, HEAD_BYTES - 1, script)] = 0;
+    fclose(script);
+    read_first_line(interpreter);
+    return true;
 }
 
 static int run_program(char *const *words)
@@ -118,27 +104,24 @@ static int run_file(char *const *words, bool is_regular)
 {
     static char shell[] = "sh";
     struct interpreter interpreter = {.head = ""};
-    int status = 0;
 
     /* Reading a pipe would use it up. */
     if (!is_regular)
         return run_joined(run_job, (char *[]){shell, NULL}, words);
-    FILE *script = fopen(words[0], "re");
-    if (!script) {
+    if (!read_interpreter(words[0], &interpreter)) {
         report_cause("cannot run '%s': %s", words[0], strerror(errno));
         return JOB_CANNOT_RUN;
     }
-    interpreter.head[fread(interpreter.head, 1, HEAD_BYTES - 1, script)] = 0;
-    bool is_program = strncmp(interpreter.head, "\177ELF", 4) == 0;
-    read_first_line(&interpreter);
-    if (!is_program && !interpreter.words[0]) {
-        interpreter.words[0] = shell;
-        status = check_fit_for_sh(words[0], script);
+    if (strncmp(interpreter.head, "\177ELF", 4) == 0)
+        return run_program(words);
+    if (!interpreter.words[0] && is_python(words[0])) {
+        report_cause("'%s' has no #! line, so sh would run it; write 'python %s'", words[0],
+                     words[0]);
+        return JOB_CANNOT_RUN;
     }
-    fclose(script);
-    if (status || is_program)
-        return status ? status : run_program(words);
-    status = -command_check_program(interpreter.words[0]);
+    if (!interpreter.words[0])
+        interpreter.words[0] = shell;
+    int status = -command_check_program(interpreter.words[0]);
     if (status)
         report_cause("%s (it is the interpreter of '%s')", gw_error(), words[0]);
     return status ? status : run_joined(run_job, interpreter.words, words);
@@ -162,6 +145,34 @@ static int run_file_or_command(char *const *words)
     return error == ENOENT ? JOB_NOT_FOUND : JOB_CANNOT_RUN;
 }
 
+/* A shell, unlike gg, neither looks in the current folder nor runs a file that is not executable.
+ */
+static int advise_shell(const char *text)
+{
+    struct interpreter interpreter = {.head = ""};
+    char first[PATH_MAX];
+    char line[2 * HEAD_BYTES] = "";
+    struct stat info;
+    char *end = line;
+
+    text += strspn(text, BLANKS);
+    snprintf(first, sizeof first, "%.*s", (int)strcspn(text, BLANKS ";&|<>"), text);
+    if (stat(first, &info) == 0 && S_ISREG(info.st_mode) && read_interpreter(first, &interpreter)) {
+        if (!interpreter.words[0] && is_python(first))
+            end = stpcpy(end, "python ");
+        else if (access(first, X_OK) == 0)
+            end = stpcpy(end, strchr(first, '/') ? "" : "./");
+        else if (!interpreter.words[0])
+            end = stpcpy(end, "sh ");
+        else
+            for (char **word = interpreter.words; *word; word++)
+                end = stpcpy(stpcpy(end, *word), " ");
+    }
+    snprintf(end, sizeof line - (size_t)(end - line), "%s", text);
+    return MISUSE("'%s' is no file, and only a shell can read it; write sh -c %s", text,
+                  command_line((char *[]){line, NULL}).text);
+}
+
 int run_script(char *const *words)
 {
     wordexp_t split;
@@ -170,8 +181,7 @@ int run_script(char *const *words)
         return run_file_or_command(words);
     /* A variable would be expanded before the job has its GPUs, and so could mean other ones. */
     if (strchr(words[0], '$') || wordexp(words[0], &split, WRDE_NOCMD))
-        return MISUSE("'%s' is no file, and only a shell can read it; write sh -c before it",
-                      words[0]);
+        return advise_shell(words[0]);
     int status = run_joined(run_file_or_command, split.we_wordv, words + 1);
     wordfree(&split);
     return status;
