@@ -60,7 +60,8 @@ class Box(fixture.Case):
 
     def end_kept_holds(self):
         """The keeper of a short job is in no test's session, and would outlive it by an hour."""
-        for claim in self.claims.glob("claim.*") if self.has_held else ():
+        # A search can miss a keeper that is closing descriptors, as it does when its job ends.
+        for claim in [*self.claims.glob("claim.*")] * 3 if self.has_held else ():
             with contextlib.suppress(OSError, AssertionError):
                 os.kill(self.keeper_of(claim), signal.SIGKILL)
 
