@@ -3,32 +3,7 @@
 #ifndef GW_DOCTOR_DOCTOR_H
 #define GW_DOCTOR_DOCTOR_H
 
-#include "doctor/finding.h"
-
-#include <gpuwire.h>
-#include <jansson.h>
-
-/* One checked round trip. */
-struct doctor_trip {
-    const char *address; /* NULL: to a second process on this host */
-    const char *device;
-    const char *remote_device;
-    const char *rdma_devices;
-    enum gw_transport transport;
-    int timeout_ms;
-};
-
-struct doctor_orders {
-    const char *peer;   /* HOST:PORT, or NULL */
-    const char *device; /* for the transfer to the peer; NULL: the first GPU that works */
-    int timeout_ms;     /* for each thing that is tried */
-
-    /* Gives the object of `gpuwire ping --json`, or NULL. Called at most once in a process. */
-    json_t *(*ping)(const struct doctor_trip *trip);
-    /* The texts that these two get are not escaped. */
-    void (*show)(const char *area, const struct finding *finding);
-    void (*progress)(const char *action);
-};
+#include "doctor/options.h"
 
 /* Call it before any thread or GPU runtime has started. Fails only if it cannot begin. */
 int doctor_examine(const struct doctor_orders *orders);

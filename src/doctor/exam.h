@@ -4,8 +4,8 @@
 #define GW_DOCTOR_EXAM_H
 
 #include "base/address.h"
-#include "doctor/doctor.h"
 #include "doctor/files.h"
+#include "doctor/options.h"
 #include "memory/memory.h"
 
 #define EXAM_MAX_GPUS 128

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "subject.h"
 
-#include "memory/cuda/calls.h"
 #include "memory/cuda/driver.h"
 #include "memory/hip/calls.h"
 #include "memory/hip/runtime.h"

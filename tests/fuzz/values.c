@@ -12,6 +12,7 @@
 #include "cluster/launcher.h"
 #include "engine/key.h"
 #include "fuzz.h"
+#include "transport/verbs/gid.h"
 #include "transport/verbs/names.h"
 
 #include <unistd.h>
@@ -72,8 +73,8 @@ static void read_key(char *text)
 
 static void read_rdma_options(char *text)
 {
-    static const struct gw_port ports[] = {{.device = "mlx5_0", .number = 1},
-                                           {.device = "mlx5_10", .number = 2}};
+    static const struct gw_port_name ports[] = {{.device = "mlx5_0", .number = 1},
+                                                {.device = "mlx5_10", .number = 2}};
     struct gw_gid table[] = {{{0xfe, 0x80, [15] = 1}, GW_FABRIC_ROCE_V1},
                              {{[10] = 0xff, 0xff, 10, 1, 0, 1}, GW_FABRIC_ROCE_V2}};
     struct gw_gid_wish wish;

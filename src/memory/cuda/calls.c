@@ -1,7 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* The driver's calls, as vendor.h wants them. */
-#include "memory/cuda/calls.h"
-
 #include "base/numbers.h"
 #include "memory/cuda/driver.h"
 #include "memory/cuda/persistent.h"

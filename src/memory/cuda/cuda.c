@@ -2,7 +2,6 @@
 /* NVIDIA memory, through the driver API. */
 #include "base/error.h"
 #include "base/numbers.h"
-#include "memory/cuda/calls.h"
 #include "memory/cuda/driver.h"
 #include "memory/cuda/queue.h"
 #include "memory/cuda/rdma.h"

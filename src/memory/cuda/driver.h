@@ -180,4 +180,7 @@ static inline int gw_cu_leave_with(int status)
 /* In a context. Our streams never wait for the default stream, and their work goes first. */
 int gw_cu_open_stream(gw_cu_stream *stream);
 
+/* These calls as the code that all vendors share sees them; see calls.c. */
+extern const struct gw_vendor gw_cu_vendor;
+
 #endif

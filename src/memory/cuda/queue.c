@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/numbers.h"
-#include "memory/cuda/calls.h"
+#include "memory/cuda/driver.h"
 #include "memory/cuda/persistent.h"
 #include "memory/vendor/queue.h"
 #include "memory/vendor/stream_wait.h"

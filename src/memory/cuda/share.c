@@ -3,7 +3,6 @@
 
 #include "base/chain.h"
 #include "base/numbers.h"
-#include "memory/cuda/calls.h"
 #include "memory/cuda/driver.h"
 #include "memory/vendor/share.h"
 

@@ -42,7 +42,7 @@ bool gw_names_include(const char *names, const char *device, int port)
 }
 
 /* A slip of the finger must not cost a port in silence. */
-int gw_names_check(const char *names, const struct gw_port *ports, int count)
+int gw_names_check(const char *names, const struct gw_port_name *ports, int count)
 {
     size_t length = 0;
 

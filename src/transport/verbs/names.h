@@ -3,12 +3,17 @@
 #ifndef GW_TRANSPORT_VERBS_NAMES_H
 #define GW_TRANSPORT_VERBS_NAMES_H
 
-#include "transport/verbs/port.h"
+#include <stdbool.h>
+
+struct gw_port_name {
+    const char *device;
+    int number;
+};
 
 /* Port 0 stands for any of the device's. */
 bool gw_names_include(const char *names, const char *device, int port);
 
 /* Fails if a name matches none of the ports, and quotes gw_error's sentence as the reason. */
-int gw_names_check(const char *names, const struct gw_port *ports, int count);
+int gw_names_check(const char *names, const struct gw_port_name *ports, int count);
 
 #endif

@@ -312,7 +312,10 @@ int gw_ports_open(const struct gw_options *options, struct gw_port ports[GW_MAX_
     int opened = open_devices(names, &blank, devices ? devices : none, ports);
     if (devices)
         gw_ibv.free_device_list(devices);
-    int status = gw_names_check(names, ports, opened);
+    struct gw_port_name found[GW_MAX_RDMA_PORTS] = {0};
+    for (int i = 0; i < opened; i++)
+        found[i] = (struct gw_port_name){ports[i].device, ports[i].number};
+    int status = gw_names_check(names, found, opened);
     if (status || opened == 0) {
         gw_ports_close(ports, opened);
         return status ? status : -ENODEV;

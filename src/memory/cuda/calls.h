@@ -1,9 +1,0 @@
-/* SPDX-License-Identifier: Apache-2.0 */
-#ifndef GW_MEMORY_CUDA_CALLS_H
-#define GW_MEMORY_CUDA_CALLS_H
-
-#include "memory/vendor/vendor.h"
-
-extern const struct gw_vendor gw_cu_vendor;
-
-#endif
