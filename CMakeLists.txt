@@ -55,7 +55,7 @@ cmake_dependent_option(GPUWIRE_TESTS "Build the tests, stand-in drivers and benc
 
 add_subdirectory(src)
 if(GPUWIRE_COMMAND)
-  add_subdirectory(src/cli)
+  add_subdirectory(src/tools)
 endif()
 if(GPUWIRE_INSTALL)
   add_subdirectory(packaging)

@@ -9,10 +9,10 @@
  * Each prints one JSON object.
  */
 #include "base/quantity.h"
-#include "cli/pattern.h"
-#include "cli/report.h"
-#include "cli/system.h"
 #include "pair.h"
+#include "tools/common/pattern.h"
+#include "tools/common/report.h"
+#include "tools/common/system.h"
 
 #include <errno.h>
 #include <poll.h>

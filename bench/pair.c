@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "pair.h"
 
-#include "cli/report.h"
+#include "tools/common/report.h"
 
 #include <signal.h>
 #include <stdlib.h>

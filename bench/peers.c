@@ -7,10 +7,10 @@
  * A second process makes that many connections at once, and puts 4 KiB through each. It is then
  * stopped with a put to it waiting on each, and killed. The owner prints one JSON object.
  */
-#include "cli/options.h"
-#include "cli/report.h"
-#include "cli/system.h"
 #include "pair.h"
+#include "tools/common/options.h"
+#include "tools/common/report.h"
+#include "tools/common/system.h"
 
 #include <errno.h>
 #include <signal.h>

@@ -2,9 +2,9 @@
 #include "worker/copies.h"
 
 #include "base/library.h"
-#include "cli/system.h"
 #include "memory/cuda/driver.h"
 #include "pair.h"
+#include "tools/common/system.h"
 #include "worker/tensors.h"
 
 #include <errno.h>

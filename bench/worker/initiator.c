@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "worker/initiator.h"
 
-#include "cli/system.h"
 #include "pair.h"
+#include "tools/common/system.h"
 #include "worker/owner.h"
 #include "worker/tensors.h"
 

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "worker/job.h"
 
-#include "cli/system.h"
-#include "cli/timing.h"
 #include "pair.h"
+#include "tools/common/system.h"
+#include "tools/common/timing.h"
 
 #include <stdlib.h>
 #include <string.h>

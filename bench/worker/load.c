@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "worker/load.h"
 
-#include "cli/system.h"
 #include "memory/cuda/driver.h"
 #include "pair.h"
+#include "tools/common/system.h"
 
 #include <errno.h>
 #include <poll.h>

@@ -8,8 +8,8 @@
  * It prints {} once it is ready, and then a JSON object for each line of its input. A line is a
  * job (see job.h), or for gpuwire {"load": true or false}, which lends the owner's load to others.
  */
-#include "cli/report.h"
 #include "pair.h"
+#include "tools/common/report.h"
 #include "worker/copies.h"
 #include "worker/initiator.h"
 #include "worker/owner.h"

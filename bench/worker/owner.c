@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "worker/owner.h"
 
-#include "cli/system.h"
 #include "pair.h"
+#include "tools/common/system.h"
 #include "worker/load.h"
 #include "worker/tensors.h"
 

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "worker/tensors.h"
 
-#include "cli/pattern.h"
 #include "pair.h"
+#include "tools/common/pattern.h"
 
 #include <stdio.h>
 #include <stdlib.h>

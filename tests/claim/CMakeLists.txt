@@ -10,7 +10,7 @@ target_link_libraries(claim_usage PRIVATE gpuwire::static)
 add_executable(claim_trainer trainer.c)
 target_link_libraries(claim_trainer PRIVATE gpuwire::static)
 add_executable(claim_old_kernel old_kernel.c)
-add_executable(claim_hasty hasty.c ${PROJECT_SOURCE_DIR}/src/cli/main.c)
+add_executable(claim_hasty hasty.c ${PROJECT_SOURCE_DIR}/src/tools/cli/main.c)
 target_link_libraries(claim_hasty PRIVATE gpuwire_cli)
 target_link_options(claim_hasty PRIVATE LINKER:--wrap=gw_now)
 

@@ -3,8 +3,8 @@
 #include "unit/unit.h"
 
 #include "base/clock.h"
-#include "claim/duty.h"
 #include "memory/cuda/kernel/load.h"
+#include "tools/claim/duty.h"
 
 #include <stdio.h>
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* The parts of the command on which its "verified" and its figures rest. */
-#include "cli/timing.h"
+#include "tools/common/timing.h"
 #include "unit.h"
 
 #include <stdlib.h>

@@ -9,7 +9,7 @@
  *   puppet mute             a server that never answers
  *   puppet faulty           a server whose 128 KiB buffer is the same 64 KiB twice
  */
-#include "cli/protocol.h"
+#include "tools/common/protocol.h"
 
 #include <stdbool.h>
 #include <stdio.h>

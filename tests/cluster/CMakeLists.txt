@@ -12,7 +12,7 @@ target_link_libraries(ranks PRIVATE gpuwire::gpuwire)
 target_link_libraries(cluster_joiner PRIVATE gpuwire::gpuwire)
 
 # The command, with faults that strike at a known moment.
-add_executable(cluster_faulty faulty.c ${PROJECT_SOURCE_DIR}/src/cli/main.c)
+add_executable(cluster_faulty faulty.c ${PROJECT_SOURCE_DIR}/src/tools/cli/main.c)
 target_link_libraries(cluster_faulty PRIVATE
   -Wl,--whole-archive gpuwire_cli -Wl,--no-whole-archive
   -Wl,--wrap=gw_put,--wrap=gw_notify,--wrap=gw_device_find)

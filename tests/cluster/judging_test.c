@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* The rounds, and what is concluded from made-up measurements. */
-#include "cli/check/grid.h"
-#include "cli/check/judge.h"
-#include "cli/check/output.h"
-#include "cli/check/rounds.h"
-#include "cli/check/suspects.h"
-#include "cli/check/values.h"
+#include "tools/check/grid.h"
+#include "tools/check/judge.h"
+#include "tools/check/output.h"
+#include "tools/check/rounds.h"
+#include "tools/check/suspects.h"
+#include "tools/check/values.h"
 #include "unit.h"
 
 #include <limits.h>

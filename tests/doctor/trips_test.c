@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* The verdict on a transfer whose result is made up. */
 #include "../cli/unit.h"
-#include "doctor/exam.h"
+#include "tools/doctor/exam.h"
 
 static json_t *arrive_staged(const struct doctor_trip *trip)
 {

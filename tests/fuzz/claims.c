@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "claims.h"
 
-#include "claim/folder.h"
-#include "claim/process.h"
-#include "cli/options.h"
-#include "cli/report.h"
 #include "fuzz.h"
+#include "tools/claim/folder.h"
+#include "tools/claim/process.h"
+#include "tools/common/options.h"
+#include "tools/common/report.h"
 
 #include <fcntl.h>
 #include <sys/prctl.h>
@@ -17,7 +17,7 @@
 #define _exit(status)
 #define dup2(from, to) close(from)
 #define process_collect(child) 0
-#include "claim/deck.c" /* NOLINT(bugprone-suspicious-include) */
+#include "tools/claim/deck.c" /* NOLINT(bugprone-suspicious-include) */
 
 static int count_cards(int *count)
 {

@@ -3,10 +3,10 @@
  * The target records: what the command's processes say to each other, and ranks when they meet. The
  * input's first byte picks a part, which the real code plays against peers that say the rest.
  */
-#include "cli/classic/connection.h"
-#include "cli/options.h"
-#include "cli/report.h"
 #include "hollow.h"
+#include "tools/common/options.h"
+#include "tools/common/report.h"
+#include "tools/gpu_rdma/connection.h"
 
 #include <infiniband/verbs.h>
 #include <signal.h>

@@ -7,11 +7,11 @@
 #include "base/log.h"
 #include "base/quantity.h"
 #include "claims.h"
-#include "cli/options.h"
-#include "cli/report.h"
 #include "cluster/launcher.h"
 #include "engine/key.h"
 #include "fuzz.h"
+#include "tools/common/options.h"
+#include "tools/common/report.h"
 #include "transport/verbs/gid.h"
 #include "transport/verbs/names.h"
 

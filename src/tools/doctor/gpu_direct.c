@@ -1,0 +1,207 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Whether a network card can reach GPU memory itself, and how far it has to go. */
+#include "base/numbers.h"
+#include "engine/verbs/registration.h"
+#include "tools/doctor/vendor.h"
+#include "transport/verbs/topology.h"
+
+#include <string.h>
+
+#define TRIAL_BYTES (2 * GW_MIB)
+#define FIRST_WITH_PEERMEM 11040 /* driver 470 */
+#define STAGED \
+    "RDMA transfers of its memory are staged through host memory: a copy more, and more latency."
+
+/* Among the ports that work, if any does. NULL, with a sentence, if no distance is known. */
+static const struct exam_port *nearest_port(const struct exam *exam, const struct exam_gpu *gpu,
+                                            enum gw_distance *least)
+{
+    const struct exam_port *nearest = NULL;
+
+    gw_error_set("no RDMA device is on the PCI bus");
+    for (int i = 0; i < exam->port_count; i++) {
+        const struct exam_port *port = &exam->ports[i];
+        enum gw_distance distance;
+        if (port->usable != exam_has_usable_port(exam) ||
+            gw_topology_distance(gpu->info.pci_address, port->device, &distance))
+            continue;
+        if (!nearest || distance < *least) {
+            nearest = port;
+            *least = distance;
+        }
+    }
+    return nearest;
+}
+
+/* ---- Distance ---- */
+
+static void judge_distance(const struct exam_gpu *gpu, const struct exam_port *port,
+                           enum gw_distance distance)
+{
+    static const struct {
+        enum level level;
+        const char *where;
+        const char *cost;
+    } verdicts[] = {
+        [GW_SAME_SWITCH] = {LEVEL_OK, "on the same PCIe switch", NULL},
+        [GW_SAME_HOST_BRIDGE] = {LEVEL_NOTE, "under the same host bridge",
+                                 "Its traffic passes the CPU, which on older ones slows reads."},
+        [GW_SAME_PROCESSOR] = {LEVEL_NOTE, "under another host bridge of the same processor",
+                               "Its traffic crosses the CPU, which may cost bandwidth."},
+        [GW_ACROSS_PROCESSORS] = {LEVEL_WARNING, "on another processor",
+                                  "Its traffic crosses the link between the processors, where "
+                                  "GPU-direct RDMA can be slower than staging."},
+    };
+
+    doctor_saw(verdicts[distance].level, "pci.distance", "the RDMA device nearest to %s is %s, %s",
+               gpu->name, port->device, verdicts[distance].where);
+    if (!verdicts[distance].cost)
+        return;
+    doctor_cost("%s", verdicts[distance].cost);
+    doctor_fix("lspci -tv  # shows the slots; pick a GPU beside a network card with %s, or move "
+               "one of the two",
+               vendor_of(gpu->info.device.kind)->visible[0]);
+}
+
+void examine_distance(struct exam *exam)
+{
+    bool any_card = false;
+
+    for (int i = 0; i < exam->port_count; i++)
+        any_card |= exam->ports[i].pci_address[0] != '\0';
+    for (int i = 0; any_card && i < exam->gpu_count; i++) {
+        const struct exam_gpu *gpu = &exam->gpus[i];
+        enum gw_distance distance = GW_ACROSS_PROCESSORS;
+        doctor_trying("reading the machine's topology with hwloc");
+        const struct exam_port *port = nearest_port(exam, gpu, &distance);
+        if (port) {
+            judge_distance(gpu, port, distance);
+            continue;
+        }
+        doctor_saw(LEVEL_NOTE, "pci.distance", "the way from %s to the RDMA devices is unknown: %s",
+                   gpu->name, gw_error());
+        doctor_cost("gpuwire cannot prefer the nearest port.");
+        doctor_fix("%s  # in a virtual machine, HWLOC_XMLFILE can describe the real layout",
+                   doctor_install("libhwloc15", "hwloc-libs").text);
+    }
+}
+
+/* ---- Registration ---- */
+
+static bool has_peer_memory(enum gw_memory kind)
+{
+    /* It depends on whose RDMA core the kernel has. */
+    static const char *const lists[] = {"/sys/kernel/mm/memory_peers", "/sys/kernel/memory_peers",
+                                        "/sys/memory_peers"};
+    bool listed = false;
+
+    for (size_t i = 0; i < GW_COUNT(lists); i++)
+        for (struct folder_walk peer = {0}; folder_next(&peer, lists[i]);)
+            listed |= (strncmp(peer.name, "nv", 2) == 0) == (kind == GW_MEMORY_CUDA);
+    return listed || (kind == GW_MEMORY_CUDA && path_exists("/sys/module", "nvidia_peermem"));
+}
+
+static void fix_support(const struct exam *exam, enum gw_memory kind)
+{
+    if (kind == GW_MEMORY_CUDA && exam->cuda_version < FIRST_WITH_PEERMEM)
+        doctor_fix("sudo modprobe nv_peer_mem  # this old driver has no such module of its own: "
+                   "build Mellanox's nv_peer_memory against MLNX_OFED, or update the driver");
+    else
+        doctor_fix("%s", vendor_of(kind)->gpu_direct_fix);
+}
+
+/* With no port to register with, the GPU's half can still be tried. */
+static void try_export(const struct exam *exam, const struct exam_gpu *gpu, void *memory)
+{
+    const struct gw_device device = gpu->info.device;
+    const struct gw_memory_ops *ops = gw_memory_ops(device.kind);
+    bool peer_memory = has_peer_memory(device.kind);
+    struct gw_dmabuf dmabuf;
+
+    doctor_trying("exporting %s memory as a dmabuf", gpu->name);
+    if (ops->dmabuf_open(device.index, memory, TRIAL_BYTES, &dmabuf) == 0) {
+        ops->dmabuf_close(dmabuf.fd);
+        doctor_saw(LEVEL_OK, "direct.support",
+                   "%s exports a dmabuf, and %s peer-memory module is loaded", gpu->name,
+                   peer_memory ? "a" : "no");
+    } else if (peer_memory) {
+        doctor_saw(LEVEL_OK, "direct.support", "%s has a peer-memory module, but no dmabuf: %s",
+                   gpu->name, gw_error());
+    } else {
+        doctor_saw(exam->port_count ? LEVEL_WARNING : LEVEL_NOTE, "direct.support",
+                   "%s has no peer-memory module, and no dmabuf: %s", gpu->name, gw_error());
+        doctor_cost("%s" STAGED,
+                    exam->port_count ? "" : "Nothing without an RDMA card. With one, ");
+        fix_support(exam, device.kind);
+    }
+}
+
+static int register_with(const struct exam_port *port, void *memory, const char **method)
+{
+    struct gw_port opened[GW_MAX_RDMA_PORTS];
+    struct gw_placement placement;
+    struct gw_registration *registration;
+    int count;
+
+    int status = gw_memory_locate(memory, TRIAL_BYTES, &placement);
+    if (status ||
+        (status = gw_ports_open(&(struct gw_options){.rdma_devices = port->name}, opened, &count)))
+        return status;
+    status = gw_registration_open(opened, &placement, memory, TRIAL_BYTES,
+                                  GW_MR_LOCAL_WRITE | GW_MR_REMOTE_READ | GW_MR_REMOTE_WRITE,
+                                  &registration);
+    if (status == 0) {
+        *method = registration->method;
+        gw_registration_close(registration);
+    }
+    gw_ports_close(opened, count);
+    return status;
+}
+
+static void try_registration(const struct exam *exam, struct exam_gpu *gpu, void *memory)
+{
+    const enum gw_memory kind = gpu->info.device.kind;
+    enum gw_distance distance = GW_ACROSS_PROCESSORS;
+    const char *method = "";
+
+    doctor_trying("registering %s memory for RDMA", gpu->name);
+    const struct exam_port *port = nearest_port(exam, gpu, &distance);
+    for (int i = 0; !port; i++)
+        if (exam->ports[i].usable)
+            port = &exam->ports[i];
+    gpu->port = port;
+    gpu->registers = register_with(port, memory, &method) == 0;
+    if (gpu->registers) {
+        doctor_saw(LEVEL_OK, "direct.register", "%s memory registers with %s, as %s", gpu->name,
+                   port->name, method);
+        return;
+    }
+    doctor_saw(LEVEL_WARNING, "direct.register", "with %s, %s", port->name, gw_error());
+    doctor_cost(STAGED);
+    if (!port->pci_address[0])
+        doctor_fix("ibv_devices  # RDMA in software cannot reach GPU memory; that takes a card");
+    else if (has_peer_memory(kind))
+        doctor_fix("sudo dmesg | tail -n 50  # a peer-memory module is loaded but refuses; if the "
+                   "network drivers are newer, build it again");
+    else
+        fix_support(exam, kind);
+}
+
+void examine_gpu_direct(struct exam *exam)
+{
+    for (struct exam_gpu *gpu = exam->gpus; gpu < exam->gpus + exam->gpu_count; gpu++) {
+        void *memory;
+        if ((int)gpu->info.device.kind != exam->subject)
+            continue;
+        doctor_trying("allocating on %s", gpu->name);
+        if (gw_alloc(gpu->info.device, TRIAL_BYTES, &memory)) {
+            doctor_saw(LEVEL_NOTE, "direct.support", "%s was not tried: %s", gpu->name, gw_error());
+            continue;
+        }
+        if (exam_has_usable_port(exam))
+            try_registration(exam, gpu, memory);
+        else
+            try_export(exam, gpu, memory);
+        gw_free(gpu->info.device, memory);
+    }
+}

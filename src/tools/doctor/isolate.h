@@ -1,0 +1,11 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Runs a step in a process of its own, which a driver may hang or crash. */
+#ifndef GW_TOOLS_DOCTOR_ISOLATE_H
+#define GW_TOOLS_DOCTOR_ISOLATE_H
+
+#include "tools/doctor/exam.h"
+
+/* Fills `findings`, which like the exam is shared memory. A bad end is one more finding. */
+void doctor_isolate(doctor_step *step, struct exam *exam, struct findings *findings);
+
+#endif
