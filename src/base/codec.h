@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Little-endian records. A cursor that runs past its end stays failed, so check once, at the end.
+/*
+ * Little-endian records. A cursor that runs past its end stays failed, so check once, at the end.
  */
 #ifndef GW_BASE_CODEC_H
 #define GW_BASE_CODEC_H

@@ -7,21 +7,21 @@
 #include <stdio.h>
 #include <string.h>
 
-static _Thread_local char sentence[GW_SENTENCE_SIZE];
+static _Thread_local char message[GW_ERROR_SIZE];
 
-GW_PRINTF(2, 0) static void set_sentence(int cause, const char *format, va_list arguments)
+GW_PRINTF(2, 0) static void set_message(int cause, const char *format, va_list arguments)
 {
     int saved = errno;
-    char text[GW_SENTENCE_SIZE];
+    char text[GW_ERROR_SIZE];
     char scratch[128];
 
     /* NOLINTNEXTLINE(clang-analyzer-valist.Uninitialized): the callers start it */
     vsnprintf(text, sizeof text, format, arguments);
     if (cause)
-        snprintf(sentence, sizeof sentence, "%s: %s", text,
+        snprintf(message, sizeof message, "%s: %s", text,
                  strerror_r(cause, scratch, sizeof scratch));
     else
-        memcpy(sentence, text, strlen(text) + 1);
+        memcpy(message, text, strlen(text) + 1);
     errno = saved;
 }
 
@@ -29,7 +29,7 @@ void gw_error_set(const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    set_sentence(0, format, arguments);
+    set_message(0, format, arguments);
     va_end(arguments);
 }
 
@@ -37,25 +37,25 @@ void gw_error_set_system(const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    set_sentence(errno, format, arguments);
+    set_message(errno, format, arguments);
     va_end(arguments);
 }
 
 const char *gw_error(void)
 {
-    return sentence;
+    return message;
 }
 
-void gw_outcome_keep(struct gw_outcome *outcome, int status)
+void gw_status_save(struct gw_saved_status *saved, int status)
 {
-    outcome->status = status;
+    saved->status = status;
     if (status)
-        memcpy(outcome->sentence, sentence, strlen(sentence) + 1);
+        memcpy(saved->message, message, strlen(message) + 1);
 }
 
-int gw_outcome_raise(const struct gw_outcome *outcome)
+int gw_status_restore(const struct gw_saved_status *saved)
 {
-    return outcome->status ? gw_fail(outcome->status, "%s", outcome->sentence) : 0;
+    return saved->status ? gw_fail(saved->status, "%s", saved->message) : 0;
 }
 
 void gw_escape(char *to, size_t size, const void *text, size_t length)

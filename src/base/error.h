@@ -1,15 +1,15 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* A failure is a negative errno, plus a sentence that the failing thread keeps. */
+/* A failure is a negative errno, plus a message that the failing thread keeps. */
 #ifndef GW_BASE_ERROR_H
 #define GW_BASE_ERROR_H
 
 #include <errno.h>
 #include <stddef.h>
 
-#define GW_SENTENCE_SIZE 512
+#define GW_ERROR_SIZE 512
 #define GW_PRINTF(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
 
-/* Both keep errno, and their arguments may include the present sentence. */
+/* Both keep errno, and their arguments may include the present message. */
 void gw_error_set(const char *format, ...) GW_PRINTF(1, 2);
 void gw_error_set_system(const char *format, ...) GW_PRINTF(1, 2);
 
@@ -28,14 +28,14 @@ static inline int gw_negative_errno(void)
 #define gw_fail_closed() gw_fail(-ECONNRESET, "the peer closed the connection, or died")
 
 /* A result put by for later, or for another thread. */
-struct gw_outcome {
+struct gw_saved_status {
     int status;
-    char sentence[GW_SENTENCE_SIZE];
+    char message[GW_ERROR_SIZE];
 };
 
-void gw_outcome_keep(struct gw_outcome *outcome, int status);
-/* Gives the status, and makes a failure's sentence this thread's. */
-int gw_outcome_raise(const struct gw_outcome *outcome);
+void gw_status_save(struct gw_saved_status *saved, int status);
+/* Gives the status, and makes a failure's message this thread's. */
+int gw_status_restore(const struct gw_saved_status *saved);
 
 /* Copies foreign text, cut to fit, with each byte outside printable ASCII written as \xNN. */
 void gw_escape(char *to, size_t size, const void *text, size_t length);

@@ -20,7 +20,8 @@ struct search {
     const struct gw_library *library;
     const struct gw_symbol *symbols;
     size_t count;
-    struct gw_outcome failure; /* the first broken library; failing that, the first foreign one */
+    struct gw_saved_status
+        failure; /* the first broken library; failing that, the first foreign one */
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -58,12 +59,12 @@ bool gw_library_attempt(size_t index, struct gw_library_attempt *attempt)
     return exists;
 }
 
-/* Notes the present sentence as the reason why a library that exists was passed over. */
+/* Notes the present message as the reason why a library that exists was passed over. */
 static bool pass_over(struct search *search, const char *place, int status)
 {
     record(search, place, status == -ENODEV ? GW_LIBRARY_FOREIGN : GW_LIBRARY_BROKEN, gw_error());
     if (search->failure.status != -ELIBBAD && search->failure.status != status)
-        gw_outcome_keep(&search->failure, status);
+        gw_status_save(&search->failure, status);
     return false;
 }
 
@@ -170,7 +171,7 @@ static bool find_missing(const struct search *search, const char *root, const ch
 static bool try_file(struct search *search, const char *root, const char *file)
 {
     char path[PATH_MAX];
-    char cause[GW_SENTENCE_SIZE] = "";
+    char cause[GW_ERROR_SIZE] = "";
     const char *next = file;
 
     for (int step = 0; step < 2 * MOST_DEPENDENCIES; step++) {
@@ -301,7 +302,7 @@ int gw_library_find(const struct gw_library *library, const struct gw_symbol *sy
         if (try_pattern(&search, *pattern))
             return 0;
     if (search.failure.status)
-        return gw_outcome_raise(&search.failure);
+        return gw_status_restore(&search.failure);
     /* Of several names, the part that they share. */
     const char *name = library->sonames[0];
     int length = (int)(library->sonames[1] ? strcspn(name, ".") : strlen(name));

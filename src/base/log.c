@@ -11,7 +11,7 @@
 #include <string.h>
 #include <strings.h>
 
-#define LINE_SIZE (3 * GW_SENTENCE_SIZE)
+#define LINE_SIZE (3 * GW_ERROR_SIZE)
 
 static const char *const level_names[] = {
     [GW_LOG_OFF] = "off", [GW_LOG_WARN] = "warn", [GW_LOG_INFO] = "info", [GW_LOG_DEBUG] = "debug"};

@@ -9,7 +9,7 @@
 /* Reads GPUWIRE_LOG, unless the program has chosen for itself. */
 int gw_log_configure(void);
 
-/* Keeps gw_error's sentence, which may be among the arguments. */
+/* Keeps gw_error's message, which may be among the arguments. */
 void gw_log(enum gw_log_level level, const char *format, ...) GW_PRINTF(2, 3);
 
 #endif

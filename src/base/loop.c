@@ -22,15 +22,15 @@ static void wake_and_unlock(struct gw_loop *loop)
 void gw_loop_post(struct gw_loop *loop, struct gw_task *task)
 {
     pthread_mutex_lock(&loop->mutex);
-    if (!task->link.chain)
-        gw_chain_append(&loop->tasks, &task->link);
+    if (!task->link.list)
+        gw_dlist_append(&loop->tasks, &task->link);
     wake_and_unlock(loop);
 }
 
 void gw_loop_cancel(struct gw_loop *loop, struct gw_task *task)
 {
     pthread_mutex_lock(&loop->mutex);
-    gw_unlink(&task->link);
+    gw_dlist_remove(&task->link);
     pthread_mutex_unlock(&loop->mutex);
 }
 

@@ -3,7 +3,7 @@
 #ifndef GW_BASE_LOOP_H
 #define GW_BASE_LOOP_H
 
-#include "base/chain.h"
+#include "base/dlist.h"
 
 #include <pthread.h>
 #include <stdint.h>
@@ -15,7 +15,7 @@ struct gw_watch {
 
 struct gw_task {
     void (*run)(struct gw_task *task);
-    struct gw_link link;
+    struct gw_dlist_node link;
 };
 
 struct gw_loop {
@@ -25,7 +25,7 @@ struct gw_loop {
     int64_t spin;
     int64_t awake_until;
     pthread_mutex_t mutex; /* guards tasks, asleep and running */
-    struct gw_chain tasks;
+    struct gw_dlist tasks;
     bool asleep;
     bool running;
     int epoll_fd;

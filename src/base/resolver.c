@@ -13,7 +13,7 @@ struct gw_resolver {
     struct gw_task *done; /* NULL once abandoned */
     int status;
     struct gw_endpoints endpoints;
-    char error[GW_SENTENCE_SIZE];
+    char error[GW_ERROR_SIZE];
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* A thread that fires timers and does nothing else, so that no stuck driver can delay a deadline.
+/*
+ * A thread that fires timers and does nothing else, so that no stuck driver can delay a deadline.
  */
 #ifndef GW_BASE_TIMERS_H
 #define GW_BASE_TIMERS_H

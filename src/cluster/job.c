@@ -103,15 +103,15 @@ static int meet(struct gw_meeting *meeting, const char *key)
                                .transport = GW_TRANSPORT_TCP,
                                .lanes = 1,
                                .max_requests = 2 * GW_MAX_RANKS};
-    struct gw_outcome outcome;
+    struct gw_saved_status outcome;
 
     int status = gw_open(&plain, &meeting->node);
     if (status)
         return status;
-    gw_outcome_keep(&outcome,
-                    meeting->rank == 0 ? gw_meeting_hold(meeting) : gw_meeting_visit(meeting));
+    gw_status_save(&outcome,
+                   meeting->rank == 0 ? gw_meeting_hold(meeting) : gw_meeting_visit(meeting));
     gw_close(meeting->node);
-    return gw_outcome_raise(&outcome);
+    return gw_status_restore(&outcome);
 }
 
 static int read_table(const struct gw_meeting *meeting, gw_job *job)

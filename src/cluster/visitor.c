@@ -24,7 +24,7 @@ struct search {
     int64_t deadline; /* moves past the meeting's once rank 0 has been met */
     int64_t patience; /* how long a silent address may keep the next one waiting */
     enum closeness closeness;
-    char cause[GW_SENTENCE_SIZE];
+    char cause[GW_ERROR_SIZE];
     char met[GW_ADDRESS_SIZE]; /* where rank 0 has been met, if it has */
 };
 
@@ -80,17 +80,17 @@ static int get_all(gw_node *node, gw_remote *remote, void *to, uint64_t length, 
     struct gw_segment all = {.length = length};
     gw_region *region;
     gw_request *request;
-    struct gw_outcome outcome;
+    struct gw_saved_status outcome;
 
     int status = gw_register(node, to, length, &host, &region);
     if (status)
         return status;
     status = gw_get(region, remote, &all, 1, &options, &request);
-    gw_outcome_keep(&outcome, status ? status : gw_wait(request, GW_FOREVER));
+    gw_status_save(&outcome, status ? status : gw_wait(request, GW_FOREVER));
     if (status == 0)
         gw_request_free(request);
     gw_deregister(region, GW_FOREVER);
-    return gw_outcome_raise(&outcome);
+    return gw_status_restore(&outcome);
 }
 
 static int fetch_table(const struct search *search, gw_peer *root)
@@ -144,7 +144,7 @@ static int try_address(struct search *search, const char *address)
     struct gw_connect_options options = {.size = sizeof options, .timeout_ms = gw_ms_left(limit)};
     gw_peer *root;
     gw_remote *sign;
-    struct gw_outcome outcome;
+    struct gw_saved_status outcome;
 
     int status = gw_connect(meeting->node, address, &options, &root);
     if (status == -EINVAL) /* a damaged notice */
@@ -164,9 +164,9 @@ static int try_address(struct search *search, const char *address)
     } else {
         status = keep_cause(search, NO_ANSWER);
     }
-    gw_outcome_keep(&outcome, status);
+    gw_status_save(&outcome, status);
     gw_peer_free(root);
-    return gw_outcome_raise(&outcome);
+    return gw_status_restore(&outcome);
 }
 
 static bool goes_on(const struct search *search, int status)

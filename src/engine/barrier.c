@@ -12,7 +12,7 @@
 #define BARRIER_LIMIT ((size_t)2 * GW_MAX_PEERS)
 
 struct gw_barrier {
-    struct gw_link link; /* in the node's chain while anything is owed */
+    struct gw_dlist_node link; /* in the node's list while it is raised */
     uint8_t node_id[GW_NODE_ID_SIZE];
     uint64_t connection;
     size_t puts;
@@ -39,11 +39,11 @@ static void open_account(gw_peer *debtor)
 {
     struct gw_barrier *barrier = debtor->barrier;
 
-    if (barrier->link.chain)
+    if (barrier->link.list)
         return;
     memcpy(barrier->node_id, debtor->node_id, sizeof barrier->node_id);
     barrier->connection = debtor->connection;
-    gw_chain_append(&debtor->node->barriers, &barrier->link);
+    gw_dlist_append(&debtor->node->barriers, &barrier->link);
     GW_EACH (gw_peer, peer, &debtor->node->peers, link) {
         if (applies_to(peer, barrier))
             peer->barriers_to_node++;
@@ -52,7 +52,7 @@ static void open_account(gw_peer *debtor)
 
 static void close_account(gw_node *node, struct gw_barrier *barrier)
 {
-    gw_unlink(&barrier->link);
+    gw_dlist_remove(&barrier->link);
     GW_EACH (gw_peer, peer, &node->peers, link) {
         if (applies_to(peer, barrier) && --peer->barriers_to_node == 0)
             while (peer->behind_barrier.first)
@@ -107,7 +107,7 @@ void gw_barriers_keep(gw_peer *closed)
     struct gw_barrier *barrier = closed->barrier;
 
     closed->barrier = NULL;
-    if (!barrier->link.chain) {
+    if (!barrier->link.list) {
         free(barrier);
         return;
     }

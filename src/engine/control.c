@@ -31,7 +31,7 @@ struct gw_writer *gw_answer_start(struct gw_message *message, enum gw_message_ty
 {
     struct gw_writer *writer = gw_message_start(message, type);
     gw_write_u8(writer, slot);
-    gw_write_outcome(writer, gw_target_op_status(status));
+    gw_write_status(writer, gw_target_op_status(status));
     return writer;
 }
 
@@ -63,7 +63,7 @@ void gw_send_number(gw_peer *peer, enum gw_message_type type, uint64_t number)
 
 static int on_bye(gw_peer *peer, struct gw_reader *message)
 {
-    int status = gw_read_outcome(message);
+    int status = gw_read_status(message);
     if (status == 0 || status == -EINPROGRESS)
         return gw_fail_protocol("a farewell with no cause");
     return peer->state == GW_PEER_CONNECTING ? status : -ECONNRESET;
@@ -132,7 +132,7 @@ static void send_bye(gw_peer *peer)
     struct gw_message message;
 
     gw_error_set("%s", peer->error);
-    gw_write_outcome(gw_message_start(&message, GW_BYE), peer->status);
+    gw_write_status(gw_message_start(&message, GW_BYE), peer->status);
     if (queue(peer, &message, NULL, 0) == 0)
         gw_channel_flush(&peer->channel, peer->session);
 }
@@ -174,7 +174,7 @@ static int exchange(gw_peer *peer)
 
 static void progress(struct gw_task *task)
 {
-    gw_peer *peer = GW_OWNER(task, gw_peer, progress);
+    gw_peer *peer = GW_CONTAINER_OF(task, gw_peer, progress);
 
     int status = peer->state < GW_PEER_CLOSING ? exchange(peer) : 0;
     if (status)
@@ -185,7 +185,7 @@ static void progress(struct gw_task *task)
 
 static void socket_ready(struct gw_watch *watch, uint32_t events)
 {
-    gw_peer *peer = GW_OWNER(watch, gw_peer, watch);
+    gw_peer *peer = GW_CONTAINER_OF(watch, gw_peer, watch);
     peer->readable |= events != EPOLLOUT;
     progress(&peer->progress);
 }

@@ -40,7 +40,7 @@ int64_t gw_dial_deadline(const gw_peer *peer)
 
 static void timer_fired(struct gw_timer *timer)
 {
-    gw_peer *peer = GW_OWNER(timer, struct gw_dial, timer)->peer;
+    gw_peer *peer = GW_CONTAINER_OF(timer, struct gw_dial, timer)->peer;
     gw_loop_post(&peer->node->control, &peer->progress);
 }
 

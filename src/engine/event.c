@@ -20,7 +20,7 @@ struct taken {
 void gw_event_queue(gw_node *node, struct gw_event_entry *entry, enum gw_event_type type)
 {
     entry->type = type;
-    gw_chain_append(&node->events, &entry->link);
+    gw_dlist_append(&node->events, &entry->link);
     if (node->events.count == 1)
         eventfd_write(node->event_fd, 1);
     gw_announce_locked(node);
@@ -30,9 +30,9 @@ void gw_event_unqueue(gw_node *node, struct gw_event_entry *entry)
 {
     eventfd_t unused;
 
-    if (!entry->link.chain)
+    if (!entry->link.list)
         return;
-    gw_unlink(&entry->link);
+    gw_dlist_remove(&entry->link);
     if (node->events.count == 0)
         eventfd_read(node->event_fd, &unused);
 }
@@ -43,18 +43,18 @@ static struct taken describe(struct gw_event_entry *entry)
     struct gw_event *event = &taken.event;
 
     if (entry->type == GW_EVENT_CONNECTED) {
-        event->peer = GW_OWNER(entry, gw_peer, connected_event);
+        event->peer = GW_CONTAINER_OF(entry, gw_peer, connected_event);
     } else if (entry->type == GW_EVENT_GONE) {
-        event->peer = GW_OWNER(entry, gw_peer, gone_event);
+        event->peer = GW_CONTAINER_OF(entry, gw_peer, gone_event);
         event->status = event->peer->status;
         event->error = event->peer->error;
     } else if (entry->type == GW_EVENT_NOTIFICATION) {
-        const struct gw_notification *note = GW_OWNER(entry, struct gw_notification, event);
+        const struct gw_notification *note = GW_CONTAINER_OF(entry, struct gw_notification, event);
         event->peer = note->peer;
         event->data = note->bytes;
         event->length = note->length;
     } else {
-        taken.request = gw_request_describe(GW_OWNER(entry, gw_request, event));
+        taken.request = gw_request_describe(GW_CONTAINER_OF(entry, gw_request, event));
         event->status = taken.request.status;
         event->error = taken.request.error;
     }
@@ -87,11 +87,11 @@ static void consume(gw_node *node, struct gw_event_entry *entry)
 {
     gw_event_unqueue(node, entry);
     if (entry->type == GW_EVENT_CONNECTED)
-        GW_OWNER(entry, gw_peer, connected_event)->known = true;
+        GW_CONTAINER_OF(entry, gw_peer, connected_event)->known = true;
     else if (entry->type == GW_EVENT_NOTIFICATION)
-        gw_notification_consume(GW_OWNER(entry, struct gw_notification, event));
+        gw_notification_consume(GW_CONTAINER_OF(entry, struct gw_notification, event));
     else if (entry->type == GW_EVENT_DONE)
-        gw_request_reported(GW_OWNER(entry, gw_request, event));
+        gw_request_reported(GW_CONTAINER_OF(entry, gw_request, event));
 }
 
 void gw_events_discard(gw_node *node)
@@ -125,7 +125,7 @@ int gw_next_event(gw_node *node, int timeout_ms, const struct gw_event **event)
 
 void gw_event_free(const struct gw_event *event)
 {
-    free(GW_OWNER(event, struct taken, event));
+    free(GW_CONTAINER_OF(event, struct taken, event));
 }
 
 int gw_event_fd(gw_node *node, int *fd)

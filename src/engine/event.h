@@ -6,7 +6,7 @@
 #include "engine/node.h"
 
 struct gw_event_entry {
-    struct gw_link link;
+    struct gw_dlist_node link;
     enum gw_event_type type;
 };
 

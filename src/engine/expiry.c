@@ -68,8 +68,8 @@ static bool share_memory(const gw_region *a, const gw_region *b)
 
 static void join_waiters(gw_node *node, struct gw_inbound_waiter *waiter)
 {
-    if (waiter && !waiter->link.chain)
-        gw_chain_append(&node->inbound_waiters, &waiter->link);
+    if (waiter && !waiter->link.list)
+        gw_dlist_append(&node->inbound_waiters, &waiter->link);
 }
 
 static int begin_locked(struct gw_inbound *inbound, int64_t expiry,
@@ -88,7 +88,7 @@ static int begin_locked(struct gw_inbound *inbound, int64_t expiry,
     }
     if (inbound->writes++ == 0) {
         inbound->expiry = expiry;
-        gw_chain_append(&node->inbound, &inbound->link);
+        gw_dlist_append(&node->inbound, &inbound->link);
     }
     return 0;
 }
@@ -109,7 +109,7 @@ void gw_inbound_end(struct gw_inbound *inbound)
 
     gw_lock(node);
     if (--inbound->writes == 0) {
-        gw_unlink(&inbound->link);
+        gw_dlist_remove(&inbound->link);
         for (size_t left = node->inbound_waiters.count; left; left--) {
             struct gw_inbound_waiter *waiter =
                 GW_POP(&node->inbound_waiters, struct gw_inbound_waiter, link);

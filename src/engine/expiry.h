@@ -34,16 +34,17 @@ void gw_expiry_extend(gw_request *request, int64_t until);
 
 /* The writes of one slice into a region. */
 struct gw_inbound {
-    struct gw_link link; /* in the node's chain while any is under way */
+    struct gw_dlist_node link; /* in the node's list while any is under way */
     const gw_region *region;
     const gw_peer *peer;
     int64_t expiry;
     int writes;
 };
 
-/* `resume` runs with the lock held, when it is worth trying again. Unlink it to stop waiting. */
+/* `resume` runs with the lock held, when it is worth trying again. Remove it from its list to stop
+ * waiting. */
 struct gw_inbound_waiter {
-    struct gw_link link;
+    struct gw_dlist_node link;
     void (*resume)(struct gw_inbound_waiter *waiter);
 };
 

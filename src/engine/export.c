@@ -15,8 +15,8 @@ struct export
     gw_region *region;
     gw_peer *peer;
     uint64_t count;
-    struct gw_link region_link;
-    struct gw_link peer_link; /* in `exports`, then in `revoking` */
+    struct gw_dlist_node region_link;
+    struct gw_dlist_node peer_link; /* in `exports`, then in `revoking` */
 };
 
 static struct export *find(gw_region *region, const gw_peer *peer)
@@ -43,8 +43,8 @@ int gw_export_add(gw_region *region, gw_peer *peer)
     made->count = 1;
     if (!region->exports.first)
         gw_validity_watch(region);
-    gw_chain_append(&region->exports, &made->region_link);
-    gw_chain_append(&peer->exports, &made->peer_link);
+    gw_dlist_append(&region->exports, &made->region_link);
+    gw_dlist_append(&peer->exports, &made->peer_link);
     return 0;
 }
 
@@ -52,11 +52,11 @@ static void drop(struct export *export)
 {
     gw_region *region = export->region;
 
-    gw_unlink(&export->region_link);
-    gw_unlink(&export->peer_link);
+    gw_dlist_remove(&export->region_link);
+    gw_dlist_remove(&export->peer_link);
     free(export);
     if (!region->exports.first) {
-        gw_unlink(&region->watch_link);
+        gw_dlist_remove(&region->watch_link);
         gw_timer_clear(&region->node->timers, &region->revoke_timer);
         gw_announce_locked(region->node);
     }
@@ -71,7 +71,7 @@ void gw_export_undo(gw_region *region, gw_peer *peer)
 
 static void patience_ended(struct gw_timer *timer)
 {
-    gw_region *region = GW_OWNER(timer, gw_region, revoke_timer);
+    gw_region *region = GW_CONTAINER_OF(timer, gw_region, revoke_timer);
     GW_EACH (struct export, export, &region->exports, region_link) {
         if (export->peer->transport == GW_TRANSPORT_VERBS)
             gw_peer_fail_locked(
@@ -85,8 +85,8 @@ void gw_exports_revoke(gw_region *region)
     if (!region->exports.first)
         return;
     GW_EACH (struct export, export, &region->exports, region_link) {
-        gw_unlink(&export->peer_link);
-        gw_chain_append(&export->peer->revoking, &export->peer_link);
+        gw_dlist_remove(&export->peer_link);
+        gw_dlist_append(&export->peer->revoking, &export->peer_link);
         gw_send_number(export->peer, GW_REVOKE, region->id);
     }
     region->revoke_timer.fire = patience_ended;

@@ -8,7 +8,7 @@
 
 #include <stdio.h>
 
-const char *gw_verbs_fallback_reason(const struct gw_plan *plan, char why[GW_SENTENCE_SIZE])
+const char *gw_verbs_fallback_reason(const struct gw_plan *plan, char why[GW_ERROR_SIZE])
 {
     why[0] = '\0';
     for (size_t i = 0; i < plan->pair_count; i++) {
@@ -16,9 +16,9 @@ const char *gw_verbs_fallback_reason(const struct gw_plan *plan, char why[GW_SEN
         const struct gw_rkeys *rkeys = pair->remote->rkeys;
         struct gw_reach ours = gw_mrs_reach(pair->local);
         if (gw_mrs_reason(pair->local)[0] && (!why[0] || !(ours.direct || ours.can_stage)))
-            snprintf(why, GW_SENTENCE_SIZE, "%s", gw_mrs_reason(pair->local));
+            snprintf(why, GW_ERROR_SIZE, "%s", gw_mrs_reason(pair->local));
         if (rkeys->reason[0] && (!why[0] || !(rkeys->reach.direct || rkeys->reach.can_stage)))
-            snprintf(why, GW_SENTENCE_SIZE, "the peer says: %s", rkeys->reason);
+            snprintf(why, GW_ERROR_SIZE, "the peer says: %s", rkeys->reason);
     }
     return why;
 }

@@ -7,7 +7,7 @@
 #include "engine/plan.h"
 
 /* Why a port refused some region; one that cannot be staged either comes first. */
-const char *gw_verbs_fallback_reason(const struct gw_plan *plan, char why[GW_SENTENCE_SIZE]);
+const char *gw_verbs_fallback_reason(const struct gw_plan *plan, char why[GW_ERROR_SIZE]);
 
 /* The first device at either end that a socket cannot reach, or NULL. */
 const struct gw_device *gw_first_device_to_stage(const struct gw_plan *plan);

@@ -47,11 +47,11 @@ static void write_terms(struct gw_writer *writer, const gw_node *node)
 /* Why a transport is ruled out: our reason, else the peer's, else "". */
 static void read_fallback_reason(struct gw_reader *message, const char *ours, char *fallback_reason)
 {
-    char theirs[GW_SENTENCE_SIZE];
+    char theirs[GW_ERROR_SIZE];
 
     gw_read_text(message, theirs, sizeof theirs);
     if (ours[0] || theirs[0])
-        snprintf(fallback_reason, GW_SENTENCE_SIZE, "%s%s",
+        snprintf(fallback_reason, GW_ERROR_SIZE, "%s%s",
                  ours[0] ? "" : "the peer says: ", ours[0] ? ours : theirs);
 }
 
@@ -130,7 +130,7 @@ void gw_handshake_refuse(struct gw_session *session)
     struct gw_message bye;
     struct gw_channel channel;
 
-    gw_write_outcome(gw_message_start(&bye, GW_BYE), -ECONNREFUSED);
+    gw_write_status(gw_message_start(&bye, GW_BYE), -ECONNREFUSED);
     gw_channel_init(&channel);
     if (gw_channel_queue(&channel, bye.bytes, gw_message_size(&bye), NULL, 0) == 0)
         gw_channel_flush(&channel, session);
@@ -307,13 +307,13 @@ int gw_on_establish(gw_peer *peer, struct gw_reader *message)
 {
     bool local = gw_read_u8(message);
     bool verbs = gw_read_u8(message);
-    char finding[GW_SENTENCE_SIZE];
+    char finding[GW_ERROR_SIZE];
 
     if ((local ? peer->no_local[0] || verbs : peer->local != NULL) ||
         (verbs && !(peer->verbs && peer->verbs->connected_rails.first)))
         return gw_fail_protocol("it chose a transport that was not on offer");
-    gw_read_text(message, peer->no_local[0] ? finding : peer->no_local, GW_SENTENCE_SIZE);
-    gw_read_text(message, peer->no_verbs[0] ? finding : peer->no_verbs, GW_SENTENCE_SIZE);
+    gw_read_text(message, peer->no_local[0] ? finding : peer->no_local, GW_ERROR_SIZE);
+    gw_read_text(message, peer->no_verbs[0] ? finding : peer->no_verbs, GW_ERROR_SIZE);
     int status = settle_transport(peer, local, verbs);
     if (status)
         return status;
@@ -327,8 +327,8 @@ static gw_peer *find_arriving(gw_node *node, uint64_t connection)
     gw_peer *found = NULL;
 
     gw_lock(node);
-    for (struct gw_link *link = node->peers.last; link && !found; link = link->previous) {
-        gw_peer *peer = GW_OWNER(link, gw_peer, link);
+    for (struct gw_dlist_node *link = node->peers.last; link && !found; link = link->previous) {
+        gw_peer *peer = GW_CONTAINER_OF(link, gw_peer, link);
         if (peer->state == GW_PEER_CONNECTING && !peer->dial && peer->connection == connection)
             found = peer;
     }

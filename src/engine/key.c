@@ -127,14 +127,14 @@ static int make_file(char *path)
     return status;
 }
 
-int gw_key_find(const char *given, char key[GW_KEY_SIZE], char advice[GW_SENTENCE_SIZE])
+int gw_key_find(const char *given, char key[GW_KEY_SIZE], char advice[GW_ERROR_SIZE])
 {
     const char *source = given ? "the key option" : "GPUWIRE_KEY";
     const char *text = given ? given : getenv("GPUWIRE_KEY");
     char path[PATH_MAX];
 
     if (given || (text && text[0])) {
-        snprintf(advice, GW_SENTENCE_SIZE,
+        snprintf(advice, GW_ERROR_SIZE,
                  "ours comes from %s; give the peer the same text, in its key option, its "
                  "GPUWIRE_KEY or its key file",
                  source);
@@ -143,7 +143,7 @@ int gw_key_find(const char *given, char key[GW_KEY_SIZE], char advice[GW_SENTENC
     int status = gw_key_path(path);
     if (status)
         return status;
-    snprintf(advice, GW_SENTENCE_SIZE,
+    snprintf(advice, GW_ERROR_SIZE,
              "ours is in %s; copy that file to the peer's ~/.config/gpuwire/key with mode 600, or "
              "set GPUWIRE_KEY to the same text on both",
              GW_SHOWN(path));

@@ -13,6 +13,6 @@
 int gw_key_path(char path[PATH_MAX]);
 
 /* `advice` says where the key came from and how to share it, for when a peer's differs. */
-int gw_key_find(const char *given, char key[GW_KEY_SIZE], char advice[GW_SENTENCE_SIZE]);
+int gw_key_find(const char *given, char key[GW_KEY_SIZE], char advice[GW_ERROR_SIZE]);
 
 #endif

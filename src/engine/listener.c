@@ -36,14 +36,14 @@ struct gw_listener {
     char address[GW_ADDRESS_SIZE]; /* empty until gw_listen, under the lock */
     struct listening_socket sockets[GW_SOCKET_KINDS];
     /* The control thread's own; oldest first. */
-    struct gw_chain unauthenticated;
-    struct gw_chain authenticated;
+    struct gw_dlist unauthenticated;
+    struct gw_dlist authenticated;
     int spare_fd; /* or -1; given up to accept a peer that can then be told why it is refused */
 };
 
 struct pending {
     struct gw_listener *listener;
-    struct gw_link link;
+    struct gw_dlist_node link;
     struct gw_watch watch;
     int fd;
     enum gw_socket_kind kind;
@@ -59,7 +59,7 @@ static void release(struct pending *pending)
     gw_session_close(pending->session);
     if (pending->fd >= 0)
         gw_socket_close(pending->fd);
-    gw_unlink(&pending->link);
+    gw_dlist_remove(&pending->link);
     free(pending);
 }
 
@@ -133,14 +133,14 @@ static int hear_out(struct pending *pending)
 
 static void promote_if_known(struct pending *pending)
 {
-    struct gw_chain *authenticated = &pending->listener->authenticated;
+    struct gw_dlist *authenticated = &pending->listener->authenticated;
     bool known = pending->kind != GW_SOCKET_TCP ||
                  (pending->session && gw_session_has_shown_key(pending->session));
 
-    if (known && pending->link.chain != authenticated &&
+    if (known && pending->link.list != authenticated &&
         authenticated->count < AUTHENTICATED_LIMIT) {
-        gw_unlink(&pending->link);
-        gw_chain_append(authenticated, &pending->link);
+        gw_dlist_remove(&pending->link);
+        gw_dlist_append(authenticated, &pending->link);
     }
 }
 
@@ -164,7 +164,7 @@ static bool settle(struct pending *pending)
 static void pending_ready(struct gw_watch *watch, uint32_t events)
 {
     (void)events;
-    settle(GW_OWNER(watch, struct pending, watch));
+    settle(GW_CONTAINER_OF(watch, struct pending, watch));
 }
 
 static void keep_a_spare(struct gw_listener *listener)
@@ -199,7 +199,7 @@ static int accept_one(struct gw_listener *listener, enum gw_socket_kind kind)
                                 .fd = -1,
                                 .kind = kind,
                                 .arrived = gw_now()};
-    gw_chain_append(&listener->unauthenticated, &pending->link);
+    gw_dlist_append(&listener->unauthenticated, &pending->link);
 
     int status = accept_socket(listener, pending);
     if (status == 0 && kind != GW_SOCKET_TCP && gw_unix_admit(pending->fd)) {
@@ -213,15 +213,15 @@ static int accept_one(struct gw_listener *listener, enum gw_socket_kind kind)
     return status;
 }
 
-static bool dismiss_oldest(struct gw_chain *waiting, int64_t age)
+static bool dismiss_oldest(struct gw_dlist *waiting, int64_t age)
 {
     struct pending *oldest = GW_FIRST(waiting, struct pending, link);
 
     if (!oldest || gw_now() - oldest->arrived < age)
         return false;
-    gw_chain_pop(waiting);
+    gw_dlist_pop(waiting);
     /* It may have spoken long ago, and this thread been too busy to hear it. */
-    if (settle(oldest) || (oldest->link.chain && oldest->link.chain != waiting))
+    if (settle(oldest) || (oldest->link.list && oldest->link.list != waiting))
         return true;
     unwatch(oldest);
     release(oldest);
@@ -268,7 +268,7 @@ int gw_listener_unauthenticated(const struct gw_listener *listener)
 static void listening_socket_ready(struct gw_watch *watch, uint32_t events)
 {
     (void)events;
-    GW_OWNER(watch, struct listening_socket, watch)->backlog = true;
+    GW_CONTAINER_OF(watch, struct listening_socket, watch)->backlog = true;
 }
 
 int gw_listener_open(gw_node *node)

@@ -122,13 +122,13 @@ static int load_key(gw_node *node, const char *given)
 }
 
 /* Gives true, and the reason, if the node's options leave no room for the transport. */
-static bool rules_out(const gw_node *node, enum gw_transport transport, char why[GW_SENTENCE_SIZE])
+static bool rules_out(const gw_node *node, enum gw_transport transport, char why[GW_ERROR_SIZE])
 {
     if (!gw_transport_allows(node->transport, transport))
-        snprintf(why, GW_SENTENCE_SIZE, "the transport is set to %s",
+        snprintf(why, GW_ERROR_SIZE, "the transport is set to %s",
                  gw_transport_name(node->transport));
     else if (node->encrypts)
-        snprintf(why, GW_SENTENCE_SIZE, "encryption is required, and only tcp has it");
+        snprintf(why, GW_ERROR_SIZE, "encryption is required, and only tcp has it");
     return why[0];
 }
 
@@ -201,7 +201,7 @@ static int open_staging(gw_node *node, uint64_t budget)
 
 static int64_t poll_control(struct gw_loop *loop)
 {
-    gw_node *node = GW_OWNER(loop, gw_node, control);
+    gw_node *node = GW_CONTAINER_OF(loop, gw_node, control);
     int64_t listener = gw_listener_poll(node->listener);
     int64_t stream_events = gw_stream_events_poll(node);
     int64_t verbs = node->verbs ? gw_verbs_poll(node->verbs) : GW_NEVER;

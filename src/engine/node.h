@@ -31,12 +31,12 @@ struct gw_node {
     struct gw_endpoints interface;
     struct gw_host_port advertised;
     struct gw_tls *tls;
-    char key_advice[GW_SENTENCE_SIZE];
+    char key_advice[GW_ERROR_SIZE];
     struct gw_worker *workers; /* one for each lane, and at least one */
     struct gw_verbs *verbs;    /* NULL, with a reason, if there is no rail */
-    char no_verbs[GW_SENTENCE_SIZE];
+    char no_verbs[GW_ERROR_SIZE];
     struct gw_local *local; /* the same */
-    char no_local[GW_SENTENCE_SIZE];
+    char no_local[GW_ERROR_SIZE];
     int event_fd;
 
     struct gw_staging staging;
@@ -55,20 +55,20 @@ struct gw_node {
     struct gw_device latest_device[GW_MEMORY_KINDS]; /* that a region of each kind was on */
 
     /* Every handle that is out, so that gw_close can free it. */
-    struct gw_chain regions;
-    struct gw_chain peers;
-    struct gw_chain remotes;
-    struct gw_chain plans;
-    struct gw_chain requests;
+    struct gw_dlist regions;
+    struct gw_dlist peers;
+    struct gw_dlist remotes;
+    struct gw_dlist plans;
+    struct gw_dlist requests;
 
     size_t request_count;
     unsigned digests_started;
     struct gw_counters counters[GW_TRANSPORTS][GW_PATHS];
-    struct gw_chain events;
-    struct gw_chain barriers;
-    struct gw_chain inbound; /* see expiry.h */
-    struct gw_chain inbound_waiters;
-    struct gw_chain watched; /* see validity.h */
+    struct gw_dlist events;
+    struct gw_dlist barriers;
+    struct gw_dlist inbound; /* see expiry.h */
+    struct gw_dlist inbound_waiters;
+    struct gw_dlist watched; /* see validity.h */
 
     /* The control thread's own. */
     struct gw_task start_watching;

@@ -29,15 +29,15 @@ static void send_waiting(gw_peer *peer)
         gw_write_unflushed(writer, peer);
         gw_write_u32(writer, (uint32_t)request->notification_length);
         gw_send_with(peer, &message, request->notification, request->notification_length);
-        gw_unlink(&request->queue_link);
-        gw_chain_append(&peer->notify_sent, &request->queue_link);
+        gw_dlist_remove(&request->queue_link);
+        gw_dlist_append(&peer->notify_sent, &request->queue_link);
     }
 }
 
 void gw_notification_send(gw_request *request)
 {
     request->progress_at = gw_now();
-    gw_chain_append(&request->peer->notify_waiting, &request->queue_link);
+    gw_dlist_append(&request->peer->notify_waiting, &request->queue_link);
     send_waiting(request->peer);
 }
 
@@ -47,19 +47,19 @@ static void answer(gw_peer *peer, uint64_t number, int status)
     struct gw_writer *writer = gw_message_start(&message, GW_NOTIFIED);
 
     gw_write_u64(writer, number);
-    gw_write_outcome(writer, status);
+    gw_write_status(writer, status);
     gw_send(peer, &message);
 }
 
 static void deliver(struct gw_inbound_waiter *waiter)
 {
-    gw_peer *peer = GW_OWNER(waiter, gw_peer, delivery);
+    gw_peer *peer = GW_CONTAINER_OF(waiter, gw_peer, delivery);
 
     while (peer->undelivered.first && !gw_inbound_wait_for_node(peer, waiter)) {
         struct gw_notification *note =
             GW_POP(&peer->undelivered, struct gw_notification, peer_link);
         answer(peer, note->number, 0);
-        gw_chain_append(&peer->notifications, &note->peer_link);
+        gw_dlist_append(&peer->notifications, &note->peer_link);
         gw_event_queue(peer->node, &note->event, GW_EVENT_NOTIFICATION);
     }
 }
@@ -78,7 +78,7 @@ static int accept_locked(struct gw_notification *note, int flushed)
         gw_notification_consume(note);
         return 0;
     }
-    gw_chain_append(&peer->undelivered, &note->peer_link);
+    gw_dlist_append(&peer->undelivered, &note->peer_link);
     peer->delivery.resume = deliver;
     deliver(&peer->delivery);
     return 0;
@@ -108,7 +108,7 @@ int gw_on_notify(gw_peer *peer, struct gw_reader *message)
 int gw_on_notified(gw_peer *peer, struct gw_reader *message)
 {
     uint64_t number = gw_read_u64(message);
-    int status = gw_read_outcome(message);
+    int status = gw_read_status(message);
 
     if (message->failed)
         return gw_fail_protocol("a message is cut short");
@@ -153,7 +153,7 @@ void gw_notification_consume(struct gw_notification *note)
         peer->notify_read = 0;
     }
     gw_event_unqueue(peer->node, &note->event);
-    gw_unlink(&note->peer_link);
+    gw_dlist_remove(&note->peer_link);
     free(note);
 }
 
@@ -165,7 +165,7 @@ void gw_notifications_discard(gw_peer *peer)
 
 void gw_notifications_drop_undelivered(gw_peer *peer)
 {
-    gw_unlink(&peer->delivery.link);
+    gw_dlist_remove(&peer->delivery.link);
     while (peer->undelivered.first)
         free(GW_POP(&peer->undelivered, struct gw_notification, peer_link));
 }

@@ -12,7 +12,7 @@
 
 struct gw_notification {
     struct gw_event_entry event;
-    struct gw_link peer_link;
+    struct gw_dlist_node peer_link;
     gw_peer *peer;
     uint64_t number;
     size_t length;

@@ -18,7 +18,7 @@
 
 static void timer_fired(struct gw_timer *timer)
 {
-    gw_peer *peer = GW_OWNER(timer, gw_peer, timer);
+    gw_peer *peer = GW_CONTAINER_OF(timer, gw_peer, timer);
 
     /* A cause that is known already says more than the time-out. */
     if (peer->status)
@@ -51,7 +51,7 @@ int gw_peer_create(gw_node *node, const char *address, int64_t deadline, gw_peer
                       .barrier = barrier};
     snprintf(made->address, sizeof made->address, "%s", address);
     gw_control_init(made);
-    gw_chain_append(&node->peers, &made->link);
+    gw_dlist_append(&node->peers, &made->link);
     gw_timer_set(&node->timers, &made->timer, deadline);
     *peer = made;
     return 0;
@@ -115,10 +115,10 @@ void gw_peer_fail_locked(gw_peer *peer, int status)
     gw_notifications_drop_undelivered(peer);
 
     /* Newest first, so that no fence is lifted on the way. */
-    for (struct gw_link *link = peer->requests.last, *earlier; link; link = earlier) {
+    for (struct gw_dlist_node *link = peer->requests.last, *earlier; link; link = earlier) {
         earlier = link->previous;
         int lost = gw_peer_check(peer);
-        gw_request_abort(GW_OWNER(link, gw_request, peer_link),
+        gw_request_abort(GW_CONTAINER_OF(link, gw_request, peer_link),
                          status == -EIO || status == -EBADMSG ? status : lost);
     }
     gw_announce_locked(node);
@@ -150,7 +150,7 @@ static void discard_locked(gw_peer *peer)
     gw_event_unqueue(peer->node, &peer->connected_event);
     gw_event_unqueue(peer->node, &peer->gone_event);
     gw_notifications_discard(peer);
-    gw_unlink(&peer->link);
+    gw_dlist_remove(&peer->link);
     gw_peer_release(peer);
 }
 
@@ -164,12 +164,13 @@ static int count_unseen_departures(const gw_node *node)
     return count;
 }
 
-/* An owner that reads its events late must learn of a death, and one that never does must not grow.
+/*
+ * An owner that reads its events late must learn of a death, and one that never does must not grow.
  */
 static bool is_worth_reporting(const gw_peer *peer)
 {
     return peer->known || peer->notifications.first ||
-           (peer->connected_event.link.chain &&
+           (peer->connected_event.link.list &&
             count_unseen_departures(peer->node) <= MOST_UNSEEN_DEPARTURES);
 }
 

@@ -41,17 +41,17 @@ struct gw_peer {
     bool encrypted;              /* every payload */
     enum gw_transport transport; /* the best */
     bool same_process;
-    char no_local[GW_SENTENCE_SIZE];
-    char no_verbs[GW_SENTENCE_SIZE];
-    char reason[GW_SENTENCE_SIZE];
+    char no_local[GW_ERROR_SIZE];
+    char no_verbs[GW_ERROR_SIZE];
+    char reason[GW_ERROR_SIZE];
     struct gw_lane *lanes[GW_MAX_LANES];
 
     /* Changed by the control thread, under the lock. */
     struct gw_verbs_conn *verbs;
-    char rail_fault[GW_SENTENCE_SIZE]; /* the latest */
+    char rail_fault[GW_ERROR_SIZE]; /* the latest */
 
     /* Under the lock. */
-    struct gw_link link;
+    struct gw_dlist_node link;
     size_t references;
     struct gw_local_conn *local;
     int open_parts; /* the control connection, each lane, the IPC socket, each digest, each put that
@@ -60,13 +60,13 @@ struct gw_peer {
     bool known;     /* the program has the handle */
     bool quiet;     /* the program wants no events about it */
     int status;
-    char error[GW_SENTENCE_SIZE];
+    char error[GW_ERROR_SIZE];
     struct gw_timer timer;
     struct gw_event_entry connected_event;
     struct gw_event_entry gone_event;
 
-    struct gw_chain requests; /* that have not ended, in the order of posting */
-    struct gw_chain unrouted; /* waiting for a mapping */
+    struct gw_dlist requests; /* that have not ended, in the order of posting */
+    struct gw_dlist unrouted; /* waiting for a mapping */
     struct gw_ready for_lanes;
     struct gw_ready for_verbs;
     struct gw_checks checks;
@@ -76,27 +76,27 @@ struct gw_peer {
 
     struct gw_barrier *barrier;
     size_t barriers_to_node; /* puts wait in `behind_barrier` while this is not 0 */
-    struct gw_chain behind_barrier;
+    struct gw_dlist behind_barrier;
 
-    struct gw_chain lookups;
+    struct gw_dlist lookups;
     uint64_t last_lookup;
     void *remotes; /* a tsearch tree, by id */
-    struct gw_chain exports;
-    struct gw_chain revoking;
+    struct gw_dlist exports;
+    struct gw_dlist revoking;
 
-    struct gw_chain notify_waiting; /* requests, for credit */
-    struct gw_chain notify_sent;
+    struct gw_dlist notify_waiting; /* requests, for credit */
+    struct gw_dlist notify_sent;
     uint64_t last_notification;
     uint64_t notify_spent; /* credit that the peer has not given back */
-    struct gw_chain notifications;
-    struct gw_chain undelivered; /* behind a write that is past its expiry */
+    struct gw_dlist notifications;
+    struct gw_dlist undelivered; /* behind a write that is past its expiry */
     struct gw_inbound_waiter delivery;
     uint64_t unflushed[GW_MEMORY_KINDS]; /* a bit for each of its GPUs that we wrote to by RDMA */
     uint64_t notify_held;                /* credit that we have not given back */
     uint64_t notify_read;                /* the part of it that we could */
 };
 
-/* Ends the connection with gw_error's sentence as the cause. From any thread. */
+/* Ends the connection with gw_error's message as the cause. From any thread. */
 void gw_peer_fail(gw_peer *peer, int status);
 
 /* The same, but leaves the control connection a moment to deliver what was sent first. */

@@ -19,7 +19,8 @@ static int reserve(struct gw_segments *segments, size_t count, const char *what)
     return segments->at ? 0 : gw_fail_memory();
 }
 
-/* The last segment stays out here while it may still grow. In locals, the loops run on registers.
+/*
+ * The last segment stays out here while it may still grow. In locals, the loops run on registers.
  */
 struct builder {
     struct gw_segments made;
@@ -169,7 +170,7 @@ static int adopt(struct gw_plan *made, int status, struct gw_plan **plan)
         made->pairs[i].local->references++;
         made->pairs[i].remote->references++;
     }
-    gw_chain_append(&node->plans, &made->link);
+    gw_dlist_append(&node->plans, &made->link);
     gw_unlock(node);
     *plan = made;
     return 0;
@@ -277,7 +278,7 @@ void gw_plan_free(struct gw_plan *plan)
         return;
     gw_node *node = plan->peer->node;
     gw_lock(node);
-    gw_unlink(&plan->link);
+    gw_dlist_remove(&plan->link);
     gw_plan_release(plan);
     gw_unlock(node);
 }

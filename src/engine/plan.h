@@ -21,7 +21,7 @@ struct gw_segments {
 /* Fixed once made, but for `link` and `references`. */
 struct gw_plan {
     gw_peer *peer;
-    struct gw_link link;
+    struct gw_dlist_node link;
     size_t references;
 
     struct gw_segments segments; /* a list's */

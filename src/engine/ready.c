@@ -8,7 +8,7 @@
 
 void gw_ready_add(struct gw_ready *ready, gw_request *request)
 {
-    gw_chain_append(request->bytes <= SMALL_REQUEST ? &ready->small : &ready->large,
+    gw_dlist_append(request->bytes <= SMALL_REQUEST ? &ready->small : &ready->large,
                     &request->queue_link);
 }
 

@@ -3,14 +3,14 @@
 #ifndef GW_ENGINE_READY_H
 #define GW_ENGINE_READY_H
 
-#include "base/chain.h"
+#include "base/dlist.h"
 #include "gpuwire.h"
 
 struct gw_ready {
-    struct gw_chain small;
-    struct gw_chain large;
+    struct gw_dlist small;
+    struct gw_dlist large;
     bool large_next;
-    struct gw_chain slices; /* cut already, by another carrier; these go first */
+    struct gw_dlist slices; /* cut already, by another carrier; these go first */
 };
 
 /* With the lock held. A request leaves by itself, when it has no bytes left or fails. */

@@ -29,7 +29,7 @@ static void explain_remote(const gw_request *request, char *text, size_t size)
 {
     const struct gw_plan *plan = request->plan;
     const struct gw_device *accelerator = gw_first_device_to_stage(plan);
-    char why[GW_SENTENCE_SIZE];
+    char why[GW_ERROR_SIZE];
 
     if (request->route.transport == GW_TRANSPORT_VERBS) {
         if (request->route.path == GW_PATH_STAGED)
@@ -70,7 +70,7 @@ struct gw_reason {
 
 const char *gw_route_reason(gw_request *request)
 {
-    char text[3 * GW_SENTENCE_SIZE];
+    char text[3 * GW_ERROR_SIZE];
 
     if (!request->route.settled)
         return "";

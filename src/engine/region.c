@@ -56,7 +56,7 @@ void gw_region_release(gw_region *region)
 
 static void gate_emptied(struct gw_gate *gate)
 {
-    gw_node *node = GW_OWNER(gate, gw_region, gate)->node;
+    gw_node *node = GW_CONTAINER_OF(gate, gw_region, gate)->node;
     gw_lock(node);
     gw_announce_locked(node);
     gw_unlock(node);
@@ -120,7 +120,7 @@ int gw_register(gw_node *node, void *memory, uint64_t length,
     gw_lock(node);
     made->id = ++node->last_region_id;
     node->latest_device[placement.device.kind] = placement.device;
-    gw_chain_append(&node->regions, &made->link);
+    gw_dlist_append(&node->regions, &made->link);
     gw_unlock(node);
     *region = made;
     return 0;
@@ -303,7 +303,7 @@ int gw_deregister(gw_region *region, int timeout_ms)
            gw_condition_wait(&node->changed, &node->lock, deadline))
         continue;
     if (!user)
-        gw_unlink(&region->link);
+        gw_dlist_remove(&region->link);
     gw_unlock(node);
     if (user)
         return gw_fail(-EBUSY, "the region is withdrawn, but still in use by %s", user);

@@ -17,7 +17,7 @@ struct gw_region {
     uint64_t id;         /* never reused, so a stale handle finds nothing */
     struct gw_gate gate; /* for peers' transfers; ours use their request's */
 
-    struct gw_link link;
+    struct gw_dlist_node link;
     size_t references;
     size_t requests; /* ours that have not ended */
     char *name;      /* set from the start of gw_expose */
@@ -29,9 +29,9 @@ struct gw_region {
     struct gw_mrs *mrs;
 
     /* Peers that reach the memory with no thread of ours involved, and so must be told to stop. */
-    struct gw_chain exports;
+    struct gw_dlist exports;
     struct gw_timer revoke_timer;
-    struct gw_link watch_link;
+    struct gw_dlist_node watch_link;
 };
 
 /* Ranges of a region that a peer has asked for, checked. Holds a reference to the region. */
@@ -61,7 +61,8 @@ gw_region *gw_region_named(gw_node *node, const char *name);
 gw_region *gw_region_numbered(gw_node *node, uint64_t id);
 void gw_region_release(gw_region *region);
 void gw_region_invalidate(gw_region *region, const char *why);
-/* Drops the lock to validate the region. Gives it back, or NULL if it was deregistered meanwhile.
+/*
+ * Drops the lock to validate the region. Gives it back, or NULL if it was deregistered meanwhile.
  */
 gw_region *gw_region_validate_locked(gw_region *region);
 /* -ESTALE, with the cause, if it has been withdrawn or is NULL. */

@@ -19,9 +19,9 @@
 #define ASK_AGAIN GW_MS
 
 struct lookup {
-    struct gw_link link; /* unlinked by the answer */
+    struct gw_dlist_node link; /* removed by the answer */
     uint64_t number;
-    struct gw_outcome outcome;
+    struct gw_saved_status saved;
     struct gw_target *target;
 };
 
@@ -78,7 +78,7 @@ int gw_on_lookup(gw_peer *peer, struct gw_reader *message)
     if (direct)
         status = gw_export_add(region, peer);
     gw_write_u64(writer, number);
-    gw_write_outcome(writer, status);
+    gw_write_status(writer, status);
     if (status == 0) {
         gw_write_u64(writer, region->id);
         gw_write_u64(writer, region->length);
@@ -133,10 +133,10 @@ int gw_on_found(gw_peer *peer, struct gw_reader *message)
     GW_EACH (struct lookup, lookup, &peer->lookups, link) {
         if (lookup->number != number)
             continue;
-        int status = gw_read_outcome(message);
-        gw_outcome_keep(&lookup->outcome,
-                        status ? status : adopt_target_locked(peer, message, &lookup->target));
-        gw_unlink(&lookup->link);
+        int status = gw_read_status(message);
+        gw_status_save(&lookup->saved,
+                       status ? status : adopt_target_locked(peer, message, &lookup->target));
+        gw_dlist_remove(&lookup->link);
         gw_announce_locked(peer->node);
         break;
     }
@@ -177,17 +177,17 @@ static int ask_locked(gw_peer *peer, const char *name, int64_t deadline, struct 
     gw_write_u64(writer, lookup.number);
     gw_write_text(writer, name);
     gw_send(peer, &question);
-    gw_chain_append(&peer->lookups, &lookup.link);
-    while (lookup.link.chain && peer->state == GW_PEER_CONNECTED &&
+    gw_dlist_append(&peer->lookups, &lookup.link);
+    while (lookup.link.list && peer->state == GW_PEER_CONNECTED &&
            gw_condition_wait(&node->changed, &node->lock, deadline))
         continue;
-    if (lookup.link.chain) {
-        gw_unlink(&lookup.link);
+    if (lookup.link.list) {
+        gw_dlist_remove(&lookup.link);
         int status = gw_peer_check(peer);
         return status ? status : gw_fail(-ETIMEDOUT, "%s did not answer in time", peer->address);
     }
     *target = lookup.target;
-    return gw_outcome_raise(&lookup.outcome);
+    return gw_status_restore(&lookup.saved);
 }
 
 static int look_up_locked(gw_peer *peer, const char *name, int64_t deadline,
@@ -241,7 +241,7 @@ int gw_lookup(gw_peer *peer, const char *name, int timeout_ms, gw_remote **remot
     gw_lock(peer->node);
     status = look_up_locked(peer, name, deadline, &made->target);
     if (status == 0) {
-        gw_chain_append(&peer->node->remotes, &made->link);
+        gw_dlist_append(&peer->node->remotes, &made->link);
         map_ahead_locked(made->target, deadline);
     }
     gw_unlock(peer->node);
@@ -268,7 +268,7 @@ void gw_remote_free(gw_remote *remote)
         return;
     gw_node *node = remote->target->peer->node;
     gw_lock(node);
-    gw_unlink(&remote->link);
+    gw_dlist_remove(&remote->link);
     gw_target_release(remote->target);
     gw_unlock(node);
     free(remote);

@@ -16,13 +16,13 @@ struct gw_target {
     struct gw_rkeys *rkeys; /* NULL unless the connection has verbs */
     size_t references;
     bool stale; /* the owner has revoked it; set on the control thread */
-    struct gw_chain mappings;
+    struct gw_dlist mappings;
     struct gw_gate gate; /* of the mappings */
     size_t posted;       /* moves that a NIC has; the control thread's own */
 };
 
 struct gw_remote {
-    struct gw_link link;
+    struct gw_dlist_node link;
     struct gw_target *target;
 };
 

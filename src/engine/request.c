@@ -38,10 +38,10 @@ static const char *what_it_waited_for(const gw_request *request)
                                             : "the peer's program to read earlier notifications";
     if (request->stream_event)
         return "its stream";
-    if (request->queue_link.chain == &request->peer->unrouted)
+    if (request->queue_link.list == &request->peer->unrouted)
         return "the peer to share its memory";
-    return request->queue_link.chain ? "the peer to confirm that an earlier, failed put has stopped"
-                                     : "the requests before its fence";
+    return request->queue_link.list ? "the peer to confirm that an earlier, failed put has stopped"
+                                    : "the requests before its fence";
 }
 
 void gw_request_progressed(gw_request *request, int64_t now)
@@ -55,7 +55,7 @@ static bool is_queued(const gw_request *request)
 {
     const gw_peer *peer = request->peer;
 
-    if (request->phase == GW_REQUEST_NOTIFYING || request->queue_link.chain == &peer->unrouted)
+    if (request->phase == GW_REQUEST_NOTIFYING || request->queue_link.list == &peer->unrouted)
         return false;
     /* An earlier request may be holding the stream that this one follows. */
     if (request->stream_event)
@@ -85,7 +85,7 @@ static void check_progress(gw_request *request)
 
 static void timer_fired(struct gw_timer *timer)
 {
-    gw_request *request = GW_OWNER(timer, gw_request, timer);
+    gw_request *request = GW_CONTAINER_OF(timer, gw_request, timer);
 
     if (request->status)
         gw_request_advance(request);
@@ -99,7 +99,7 @@ static void timer_fired(struct gw_timer *timer)
 
 static void gate_emptied(struct gw_gate *gate)
 {
-    gw_request *request = GW_OWNER(gate, gw_request, gate);
+    gw_request *request = GW_CONTAINER_OF(gate, gw_request, gate);
     gw_node *node = request->peer->node;
 
     gw_lock(node);
@@ -185,7 +185,7 @@ void gw_request_start(gw_request *request, int timeout_ms, bool handle_wanted)
     node->request_count++;
     if (handle_wanted) {
         request->references++;
-        gw_chain_append(&node->requests, &request->handle_link);
+        gw_dlist_append(&node->requests, &request->handle_link);
     }
     peer->references++;
     if (request->plan) {
@@ -196,7 +196,7 @@ void gw_request_start(gw_request *request, int timeout_ms, bool handle_wanted)
     request->number = peer->posts++;
     if (peer->unseen_failures)
         request->dooms_fences_until = peer->posts;
-    gw_chain_append(&peer->requests, &request->peer_link);
+    gw_dlist_append(&peer->requests, &request->peer_link);
     gw_timer_set(&node->timers, &request->timer, due);
     if (request->stream_event)
         gw_stream_event_watch_locked(node, request->stream_event, request, stream_reached);
@@ -209,7 +209,7 @@ static bool may_move(gw_request *request)
 {
     gw_peer *peer = request->peer;
 
-    if (request->stream_event || request->queue_link.chain ||
+    if (request->stream_event || request->queue_link.list ||
         (request->fenced && peer->requests.first != &request->peer_link))
         return false;
     if (request->fenced && request->number < request->dooms_fences_until) {
@@ -218,11 +218,11 @@ static bool may_move(gw_request *request)
     }
     if (request->plan && !request->route.settled &&
         gw_route_choose(request, false) == -EINPROGRESS) {
-        gw_chain_append(&peer->unrouted, &request->queue_link);
+        gw_dlist_append(&peer->unrouted, &request->queue_link);
         return false;
     }
     if (request->put && request->bytes && peer->barriers_to_node) {
-        gw_chain_append(&peer->behind_barrier, &request->queue_link);
+        gw_dlist_append(&peer->behind_barrier, &request->queue_link);
         return false;
     }
     return true;
@@ -300,7 +300,7 @@ static void fail(gw_request *request, int status, bool seen)
     request->dooms_fences_until = peer->posts;
     request->failure_unseen = !seen;
     peer->unseen_failures += !seen;
-    gw_unlink(&request->queue_link);
+    gw_dlist_remove(&request->queue_link);
     if (request->stream_event)
         request->stream_event->owner = NULL;
     request->stream_event = NULL;
@@ -318,9 +318,9 @@ static void advance_fences(gw_peer *peer)
     if (peer->advancing_fences || peer->state != GW_PEER_CONNECTED)
         return;
     peer->advancing_fences = true;
-    for (struct gw_link *first = NULL; peer->requests.first != first;) {
+    for (struct gw_dlist_node *first = NULL; peer->requests.first != first;) {
         first = peer->requests.first;
-        gw_request *request = GW_OWNER(first, gw_request, peer_link);
+        gw_request *request = GW_CONTAINER_OF(first, gw_request, peer_link);
         if (request && request->fenced)
             gw_request_advance(request);
     }
@@ -343,7 +343,7 @@ void gw_request_end(gw_request *request)
 {
     gw_peer *peer = request->peer;
     gw_node *node = peer->node;
-    gw_request *next = GW_OWNER(request->peer_link.next, gw_request, peer_link);
+    gw_request *next = GW_CONTAINER_OF(request->peer_link.next, gw_request, peer_link);
 
     request->ended_at = gw_now();
     request->phase = GW_REQUEST_ENDED;
@@ -355,8 +355,8 @@ void gw_request_end(gw_request *request)
         gw_barrier_raise(peer);
     if (next)
         next->dooms_fences_until = GW_MAX(next->dooms_fences_until, request->dooms_fences_until);
-    gw_unlink(&request->peer_link);
-    gw_unlink(&request->queue_link);
+    gw_dlist_remove(&request->peer_link);
+    gw_dlist_remove(&request->queue_link);
     gw_timer_clear(&node->timers, &request->timer);
     release_stream_wait(request);
     for (size_t i = 0; request->plan && i < request->plan->pair_count; i++)
@@ -447,7 +447,7 @@ void gw_request_free(gw_request *request)
         gw_event_queue(node, &request->event, GW_EVENT_DONE);
     }
     request->reports = true;
-    gw_unlink(&request->handle_link);
+    gw_dlist_remove(&request->handle_link);
     gw_request_release(request);
     gw_unlock(node);
 }

@@ -46,9 +46,9 @@ struct gw_request {
     char *error;
     pthread_cond_t ended;
     struct gw_timer timer;
-    struct gw_link peer_link;
-    struct gw_link queue_link;  /* in whichever queue of the peer it waits in */
-    struct gw_link handle_link; /* while the program has the handle */
+    struct gw_dlist_node peer_link;
+    struct gw_dlist_node queue_link;  /* in whichever queue of the peer it waits in */
+    struct gw_dlist_node handle_link; /* while the program has the handle */
     struct gw_event_entry event;
     bool reports;
 
@@ -92,7 +92,7 @@ void gw_request_progressed(gw_request *request, int64_t now);
 /* With the lock held. */
 void gw_request_start(gw_request *request, int timeout_ms, bool handle_wanted);
 void gw_request_advance(gw_request *request);
-/* Fails it with gw_error's sentence. It ends once its memory is left alone and it has stopped. */
+/* Fails it with gw_error's message. It ends once its memory is left alone and it has stopped. */
 void gw_request_abort(gw_request *request, int status);
 void gw_request_end(gw_request *request);
 void gw_request_reported(gw_request *request);

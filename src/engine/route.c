@@ -96,7 +96,7 @@ static int choose_remote(const gw_request *request, struct gw_route *route)
     const gw_peer *peer = plan->peer;
     enum gw_path_class path_class =
         peer->transport == GW_TRANSPORT_VERBS ? worst_path_class(plan) : GW_CLASS_NONE;
-    char why[GW_SENTENCE_SIZE];
+    char why[GW_ERROR_SIZE];
 
     if (path_class >= GW_CLASS_NONE && peer->lane_count) {
         *route = by_tcp(plan, path_class == GW_CLASS_RAILS_DOWN);
@@ -143,7 +143,7 @@ void gw_route_divert(struct gw_slice *slice)
     if (request->route.carrier == GW_BY_VERBS) {
         request->route = by_tcp(request->plan, true);
         if (request->bytes_left && !request->status) {
-            gw_unlink(&request->queue_link);
+            gw_dlist_remove(&request->queue_link);
             gw_lanes_offer(request);
         }
     }

@@ -41,7 +41,7 @@ void gw_slice_out(gw_request *request, uint64_t bytes)
     request->slices++;
     request->bytes_left -= bytes;
     if (request->bytes_left == 0)
-        gw_unlink(&request->queue_link);
+        gw_dlist_remove(&request->queue_link);
 }
 
 static void fill(struct gw_slice *slice, uint32_t max_pieces, uint64_t max_bytes)

@@ -8,7 +8,7 @@
 /* Bytes of one local and one remote region. Until it is given back, it keeps both alive. */
 struct gw_slice {
     gw_request *request;
-    struct gw_link link;
+    struct gw_dlist_node link;
     bool put;
     bool packed; /* as the request's route */
     const gw_region *region;
@@ -39,7 +39,8 @@ void gw_slice_back(gw_request *request, uint64_t bytes, int status);
 
 struct gw_slice *gw_slice_take(struct gw_intake *intake);
 
-/* The peer has answered for the slice, or never heard of it. A failure takes gw_error's sentence.
+/*
+ * The peer has answered for the slice, or never heard of it. A failure takes gw_error's message.
  */
 void gw_slice_finish(struct gw_slice *slice, int status);
 

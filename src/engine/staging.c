@@ -38,7 +38,7 @@ int gw_staging_open(struct gw_staging *staging, uint64_t buffer_size, const int 
         pool->count = counts[i];
         for (int j = 0; j < pool->count; j++, memory += buffer_size) {
             pool->buffers[j] = (struct gw_buffer){.bytes = memory, .pool = pool};
-            gw_chain_append(&pool->spare, &pool->buffers[j].link);
+            gw_dlist_append(&pool->spare, &pool->buffers[j].link);
         }
     }
     return 0;
@@ -100,7 +100,7 @@ void gw_staging_close(struct gw_staging *staging)
 void gw_bounce_pool_shrink(struct gw_bounce_pool *pool, int count)
 {
     while (pool->count > count)
-        gw_unlink(&pool->buffers[--pool->count].link);
+        gw_dlist_remove(&pool->buffers[--pool->count].link);
 }
 
 struct gw_buffer *gw_bounce_pool_take(struct gw_bounce_pool *pool)
@@ -110,17 +110,17 @@ struct gw_buffer *gw_bounce_pool_take(struct gw_bounce_pool *pool)
 
 void gw_bounce_pool_wait(struct gw_bounce_pool *pool, struct gw_buffer_waiter *waiter)
 {
-    if (!waiter->link.chain)
-        gw_chain_append(&pool->waiters, &waiter->link);
+    if (!waiter->link.list)
+        gw_dlist_append(&pool->waiters, &waiter->link);
 }
 
 void gw_buffer_return(struct gw_buffer *buffer)
 {
-    struct gw_chain *spare = &buffer->pool->spare;
+    struct gw_dlist *spare = &buffer->pool->spare;
 
     buffer->reclaim = NULL;
     /* The one used last is the likeliest to be in the cache. */
-    gw_chain_insert(spare, spare->first, &buffer->link);
+    gw_dlist_insert(spare, spare->first, &buffer->link);
 }
 
 static struct gw_queue *queue_of(const struct gw_buffer *buffer)
@@ -168,7 +168,7 @@ static int issue(struct gw_buffer *buffer, const struct gw_iov *iov, uint64_t fr
 
 static void conclude(struct gw_buffer *buffer, int status)
 {
-    gw_outcome_keep(&buffer->outcome, status);
+    gw_status_save(&buffer->saved, status);
     if (status != -EINPROGRESS && buffer->gate)
         gw_gate_leave(buffer->gate);
 }
@@ -181,7 +181,7 @@ static void start_copy(struct gw_buffer *buffer, const struct gw_iov *iov, uint6
     buffer->gate = gw_gate_enter(iov->gate) ? iov->gate : NULL;
     conclude(buffer, buffer->gate ? issue(buffer, iov, from, to, action)
                                   : gw_fail(-ECANCELED, "the memory was withdrawn"));
-    gw_chain_append(&buffer->pool->copying, &buffer->link);
+    gw_dlist_append(&buffer->pool->copying, &buffer->link);
 }
 
 void gw_buffer_gather(struct gw_buffer *buffer, const struct gw_iov *iov, uint64_t from,
@@ -220,14 +220,14 @@ static int64_t reap(struct gw_bounce_pool *pool)
     struct gw_buffer *buffer;
 
     while ((buffer = GW_FIRST(&pool->copying, struct gw_buffer, link))) {
-        if (buffer->outcome.status == -EINPROGRESS)
+        if (buffer->saved.status == -EINPROGRESS)
             conclude(
                 buffer,
                 gw_memory_ops(buffer->device.kind)->queue_test(queue_of(buffer), slot_of(buffer)));
-        if (buffer->outcome.status == -EINPROGRESS)
+        if (buffer->saved.status == -EINPROGRESS)
             return gw_backoff(gw_now() - buffer->issued_at);
-        gw_unlink(&buffer->link);
-        buffer->copied(buffer, gw_outcome_raise(&buffer->outcome));
+        gw_dlist_remove(&buffer->link);
+        buffer->copied(buffer, gw_status_restore(&buffer->saved));
     }
     return GW_NEVER;
 }
@@ -236,7 +236,7 @@ static bool ask_for_a_buffer(struct gw_bounce_pool *pool)
 {
     for (int i = 0; i < pool->count; i++) {
         struct gw_buffer *buffer = &pool->buffers[i];
-        if (!buffer->link.chain && buffer->reclaim && buffer->reclaim(buffer))
+        if (!buffer->link.list && buffer->reclaim && buffer->reclaim(buffer))
             return pool->spare.first != NULL;
     }
     return false;

@@ -6,7 +6,7 @@
 #ifndef GW_ENGINE_STAGING_H
 #define GW_ENGINE_STAGING_H
 
-#include "base/chain.h"
+#include "base/dlist.h"
 #include "base/error.h"
 #include "engine/iov.h"
 #include "memory/memory.h"
@@ -25,25 +25,25 @@ struct gw_buffer {
     bool (*reclaim)(struct gw_buffer *buffer);
 
     struct gw_bounce_pool *pool;
-    struct gw_link link;
+    struct gw_dlist_node link;
     struct gw_gate *gate; /* entered for a device copy */
     struct gw_device device;
     int64_t issued_at;
-    struct gw_outcome outcome;
+    struct gw_saved_status saved;
 };
 
-/* Waits in a pool for a buffer. Unlink it to stop waiting. */
+/* Waits in a pool for a buffer. Remove it from its list to stop waiting. */
 struct gw_buffer_waiter {
-    struct gw_link link;
+    struct gw_dlist_node link;
     void (*ready)(struct gw_buffer_waiter *waiter, struct gw_buffer *buffer);
 };
 
 struct gw_bounce_pool {
     struct gw_buffer buffers[GW_POOL_BUFFERS];
     int count;
-    struct gw_chain spare;
-    struct gw_chain copying;
-    struct gw_chain waiters;
+    struct gw_dlist spare;
+    struct gw_dlist copying;
+    struct gw_dlist waiters;
     struct gw_queue *queues[GW_MEMORY_KINDS][GW_MAX_DEVICES];
 };
 
@@ -62,7 +62,8 @@ struct gw_staging {
 int gw_staging_open(struct gw_staging *staging, uint64_t buffer_size, const int *counts, int pools);
 void gw_staging_close(struct gw_staging *staging);
 
-/* Does now what could block later: pins the buffers, and gives each pool a queue on the device.
+/*
+ * Does now what could block later: pins the buffers, and gives each pool a queue on the device.
  */
 int gw_staging_prepare(struct gw_staging *staging, struct gw_device device);
 
@@ -83,7 +84,8 @@ void gw_buffer_gather(struct gw_buffer *buffer, const struct gw_iov *iov, uint64
 void gw_buffer_scatter(struct gw_buffer *buffer, const struct gw_iov *iov, uint64_t from,
                        uint64_t to);
 
-/* Whether the device can hash the iov itself; if so, this fetches each range's GW_HASH_SUMS sums.
+/*
+ * Whether the device can hash the iov itself; if so, this fetches each range's GW_HASH_SUMS sums.
  */
 bool gw_buffer_can_sum(const struct gw_buffer *buffer, const struct gw_iov *iov);
 void gw_buffer_sum(struct gw_buffer *buffer, const struct gw_iov *iov);

@@ -16,20 +16,21 @@
 struct gw_stream_events {
     gw_node *node;
     struct gw_task collect;
-    struct gw_chain fresh; /* under the lock */
+    struct gw_dlist fresh; /* under the lock */
     /* The control thread's own. */
-    struct gw_chain watched;
+    struct gw_dlist watched;
     int64_t last_change;
     int64_t next_poll;
 };
 
 static void collect(struct gw_task *task)
 {
-    struct gw_stream_events *stream_events = GW_OWNER(task, struct gw_stream_events, collect);
+    struct gw_stream_events *stream_events =
+        GW_CONTAINER_OF(task, struct gw_stream_events, collect);
 
     gw_lock(stream_events->node);
-    for (struct gw_link *link; (link = gw_chain_pop(&stream_events->fresh));)
-        gw_chain_append(&stream_events->watched, link);
+    for (struct gw_dlist_node *link; (link = gw_dlist_pop(&stream_events->fresh));)
+        gw_dlist_append(&stream_events->watched, link);
     gw_unlock(stream_events->node);
     stream_events->last_change = gw_now();
     stream_events->next_poll =
@@ -80,7 +81,7 @@ int64_t gw_stream_events_poll(gw_node *node)
 
     GW_EACH (struct gw_stream_event, stream_event, &stream_events->watched, link) {
         if (settle(node, stream_event)) {
-            gw_unlink(&stream_event->link);
+            gw_dlist_remove(&stream_event->link);
             gw_stream_event_free(stream_event);
             stream_events->last_change = start;
         }
@@ -153,6 +154,6 @@ void gw_stream_event_watch_locked(gw_node *node, struct gw_stream_event *stream_
 {
     stream_event->owner = owner;
     stream_event->reached = reached;
-    gw_chain_append(&node->stream_events->fresh, &stream_event->link);
+    gw_dlist_append(&node->stream_events->fresh, &stream_event->link);
     gw_loop_post(&node->control, &node->stream_events->collect);
 }

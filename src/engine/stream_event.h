@@ -6,7 +6,7 @@
 #include "engine/node.h"
 
 struct gw_stream_event {
-    struct gw_link link;
+    struct gw_dlist_node link;
     struct gw_device device;
     struct gw_device_event *device_event;
     struct gw_stream_event *next; /* on another stream; freed with this one */

@@ -134,7 +134,7 @@ int gw_exported_regions_validate(gw_node *node, enum gw_mappings which)
 
 static void start_watching(struct gw_task *task)
 {
-    gw_node *node = GW_OWNER(task, gw_node, start_watching);
+    gw_node *node = GW_CONTAINER_OF(task, gw_node, start_watching);
 
     if (!node->next_watch)
         node->next_watch = gw_now() + WATCH_PERIOD;
@@ -151,7 +151,7 @@ void gw_validity_watch(gw_region *region)
 
     if (!can_be_validated(region))
         return;
-    gw_chain_append(&node->watched, &region->watch_link);
+    gw_dlist_append(&node->watched, &region->watch_link);
     if (node->watched.count == 1)
         gw_loop_post(&node->control, &node->start_watching);
 }

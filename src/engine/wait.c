@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Waiting for requests: a brief spin, since a sleep costs more than a small transfer, then sleep.
+/*
+ * Waiting for requests: a brief spin, since a sleep costs more than a small transfer, then sleep.
  */
 #include "base/clock.h"
 #include "base/numbers.h"

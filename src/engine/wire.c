@@ -30,16 +30,16 @@ int gw_wire_status(uint8_t code)
     return statuses[code < GW_COUNT(statuses) ? code : FAULT_CODE];
 }
 
-void gw_write_outcome(struct gw_writer *writer, int status)
+void gw_write_status(struct gw_writer *writer, int status)
 {
     gw_write_u8(writer, gw_wire_code(status));
     if (status)
         gw_write_text(writer, gw_error());
 }
 
-int gw_read_outcome(struct gw_reader *reader)
+int gw_read_status(struct gw_reader *reader)
 {
-    char text[GW_SENTENCE_SIZE];
+    char text[GW_ERROR_SIZE];
 
     int status = gw_wire_status(gw_read_u8(reader));
     if (status == 0)

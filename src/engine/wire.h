@@ -9,7 +9,8 @@
 
 #define GW_WIRE_VERSION 2
 
-/* A connection has the features that both nodes offer. Bits that a node does not know are ignored.
+/*
+ * A connection has the features that both nodes offer. Bits that a node does not know are ignored.
  */
 #define GW_FEATURE_PLAINTEXT UINT64_C(1)
 
@@ -50,9 +51,9 @@ enum gw_message_type {
 uint8_t gw_wire_code(int status);
 int gw_wire_status(uint8_t code);
 
-/* A code, then gw_error's sentence unless the status is 0. Reading sets the sentence. */
-void gw_write_outcome(struct gw_writer *writer, int status);
-int gw_read_outcome(struct gw_reader *reader);
+/* A code, then gw_error's message unless the status is 0. Reading sets the message. */
+void gw_write_status(struct gw_writer *writer, int status);
+int gw_read_status(struct gw_reader *reader);
 
 #define GW_WIRE_RANGE_SIZE 12
 void gw_write_ranges(struct gw_writer *writer, const struct gw_ranges *ranges);
@@ -78,7 +79,7 @@ void gw_write_lane_hello(struct gw_writer *writer, const struct gw_lane_hello *h
 bool gw_may_be_lane_hello(const void *bytes, size_t size);
 void gw_read_lane_hello(const void *bytes, struct gw_lane_hello *hello);
 
-/* PUT and GET carry ranges, and ACK an outcome, as their details. PUT and DATA have a payload. */
+/* PUT and GET carry ranges, and ACK a status, as their details. PUT and DATA have a payload. */
 enum gw_frame_type { GW_FRAME_PUT = 1, GW_FRAME_GET = 2, GW_FRAME_DATA = 3, GW_FRAME_ACK = 4 };
 
 struct gw_frame_header {

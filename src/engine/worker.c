@@ -8,7 +8,7 @@
 
 static int64_t poll_worker(struct gw_loop *loop)
 {
-    struct gw_worker *worker = GW_OWNER(loop, struct gw_worker, loop);
+    struct gw_worker *worker = GW_CONTAINER_OF(loop, struct gw_worker, loop);
     int64_t copies = gw_bounce_pool_poll(worker->pool);
     int64_t lanes = gw_lanes_poll(worker);
     return GW_MIN(copies, lanes);

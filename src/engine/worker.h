@@ -9,9 +9,9 @@
 struct gw_worker {
     struct gw_loop loop;
     struct gw_bounce_pool *pool;
-    struct gw_chain digests; /* waiting their turn */
+    struct gw_dlist digests; /* waiting their turn */
     int digests_running;
-    struct gw_chain busy_lanes;
+    struct gw_dlist busy_lanes;
     int64_t next_lane_check;
     struct gw_record_pool records;
 };

@@ -94,13 +94,13 @@ int gw_device_info(struct gw_device device, struct gw_device_info *info)
 
 static int find_default(struct gw_device *device)
 {
-    struct gw_outcome broken = {0};
+    struct gw_saved_status broken = {0};
 
     for (int kind = FIRST_ACCELERATOR; kind < GW_MEMORY_KINDS; kind++) {
         int count = 0;
         int status = gw_device_count(kind, &count);
         if (status && !broken.status)
-            gw_outcome_keep(&broken, status);
+            gw_status_save(&broken, status);
         if (count) {
             *device = (struct gw_device){kind, 0};
             return 0;
@@ -108,7 +108,7 @@ static int find_default(struct gw_device *device)
     }
     /* A broken driver must not pass for a machine without a GPU. */
     if (broken.status)
-        return gw_outcome_raise(&broken);
+        return gw_status_restore(&broken);
     *device = (struct gw_device){GW_MEMORY_HOST, 0};
     return 0;
 }

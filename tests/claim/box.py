@@ -59,11 +59,11 @@ class Box(fixture.Case):
         self.addCleanup(self.end_kept_holds)
 
     def end_kept_holds(self):
-        """The keeper of a short job is in no test's session, and would outlive it by an hour."""
-        # A search can miss a keeper that is closing descriptors, as it does when its job ends.
+        """The lock holder of a short job is in no test's session, and would outlive it by an hour."""
+        # A search can miss a lock holder that is closing descriptors, as it does when its job ends.
         for claim in [*self.claims.glob("claim.*")] * 3 if self.has_held else ():
             with contextlib.suppress(OSError, AssertionError):
-                os.kill(self.keeper_of(claim), signal.SIGKILL)
+                os.kill(self.lock_holder_of(claim), signal.SIGKILL)
 
     def skip(self, seconds):
         with open(self.env["SKIP_FILE"], "ab") as file:
@@ -178,15 +178,15 @@ class Box(fixture.Case):
     def await_no_claims(self):
         wait_for(lambda: not list(self.claims.glob("claim.*")), "the claims' end")
 
-    def keeper_of(self, entry):
-        """The one of our own processes that is a keeper and has this file open."""
+    def lock_holder_of(self, entry):
+        """The one of our own processes that is a lock holder and has this file open."""
         for process in Path("/proc").glob("[0-9]*"):
             with contextlib.suppress(OSError):
                 if (process / "comm").read_text() == "gw-keeper\n" and any(
                     fd.readlink() == entry for fd in (process / "fd").iterdir()
                 ):
                     return int(process.name)
-        raise AssertionError(f"{entry} has no keeper")
+        raise AssertionError(f"{entry} has no lock holder")
 
 
 def main():

@@ -31,33 +31,33 @@ class Background(Trainers):
         process = self.running(self.start(*command, env=env))
         self.assertEqual(process.wait(), 0)
         (claim,) = self.claims.glob("claim.*")
-        folder = Path(f"/proc/{self.keeper_of(claim)}/cwd")
-        wait_for(lambda: folder.readlink() == Path("/"), "the keeper to start its watcher")
+        folder = Path(f"/proc/{self.lock_holder_of(claim)}/cwd")
+        wait_for(lambda: folder.readlink() == Path("/"), "the lock holder to start its watcher")
         return process
 
     @contextlib.contextmanager
     def between_looks(self, seconds):
-        """The body happens between two looks of the keeper, which are that long apart."""
+        """The body happens between two looks of the lock holder, which are that long apart."""
         (claim,) = self.claims.glob("claim.*")
-        keeper = self.kill_at_end(self.keeper_of(claim))
-        wait_for(lambda: state_of(keeper) == "S", "the keeper to sleep")
-        os.kill(keeper, signal.SIGSTOP)
-        yield keeper
+        holder = self.kill_at_end(self.lock_holder_of(claim))
+        wait_for(lambda: state_of(holder) == "S", "the lock holder to sleep")
+        os.kill(holder, signal.SIGSTOP)
+        yield holder
         with claim.open() as file:
 
             def renewed_or_ended():
                 return os.stat(file.fileno()).st_mtime > 1 or not claim.exists()
 
             self.skip(seconds)
-            os.kill(keeper, signal.SIGCONT)
+            os.kill(holder, signal.SIGCONT)
             # It renews the claim before each look, so the second renewal follows the first look.
             for _ in range(2):
                 os.utime(file.fileno(), (1, 1))
                 self.skip(1)
                 wait_for(renewed_or_ended, "a renewal")
 
-    def await_a_reading(self, keeper):
-        """The keeper's child has read the cards once it has gone to sleep twice more."""
+    def await_a_reading(self, holder):
+        """The lock holder's child has read the cards once it has gone to sleep twice more."""
 
         def status_of(process):
             with contextlib.suppress(OSError):
@@ -68,7 +68,7 @@ class Background(Trainers):
             return int(re.findall(r"\nvoluntary_ctxt_switches:\s(\d+)", status_of(watcher))[0])
 
         everyone = Path("/proc").glob("[0-9]*")
-        (watcher,) = (each for each in everyone if f"PPid:\t{keeper}\n" in status_of(each))
+        (watcher,) = (each for each in everyone if f"PPid:\t{holder}\n" in status_of(each))
         wait_for(lambda: "libnvidia-ml" in (watcher / "maps").read_text(), "the watcher to start")
         before = sleeps()
         wait_for(lambda: sleeps() >= before + 2, "a reading")
@@ -125,8 +125,8 @@ class Background(Trainers):
         for hidden in "01":
             process = self.leave(env={"FAKE_HIDDEN_PIDS": hidden})
             self.order(process)
-            with self.between_looks(1000) as keeper:
-                self.await_a_reading(keeper)
+            with self.between_looks(1000) as holder:
+                self.await_a_reading(holder)
                 if hidden == "1":
                     self.order(process, signal.SIGUSR2)
             self.assertEqual(self.states(), ["claimed"])

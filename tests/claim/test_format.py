@@ -11,7 +11,7 @@ from pathlib import Path
 
 from box import GIB, Box, main, uuid
 
-KEEPER = 1
+LOCK_HOLDER = 1
 FLOCK = "hhqqi"
 
 
@@ -29,7 +29,7 @@ class Release01(Box):
     def test_live_files_open_whole_and_are_honoured(self):
         job, hold, wait = sorted(self.claims.iterdir())
         before = [path.read_bytes() for path in (job, hold, wait)]
-        for path, byte in ((job, KEEPER), (hold, 0), (wait, 0)):
+        for path, byte in ((job, LOCK_HOLDER), (hold, 0), (wait, 0)):
             self.lock(path, byte)
         os.utime(wait)
         status = self.status()
@@ -71,7 +71,7 @@ class Release01(Box):
         # It takes a claim for dead if the job has ended and the only lock is on this byte.
         kind, _, byte, _, _ = struct.unpack(FLOCK, lock)
         self.assertEqual(kind, fcntl.F_WRLCK)
-        self.assertNotEqual(byte, KEEPER)
+        self.assertNotEqual(byte, LOCK_HOLDER)
 
 
 if __name__ == "__main__":

@@ -20,9 +20,9 @@ class Lifetime(Box):
         os.kill(pid, signal.SIGKILL)
         wait_for(lambda: state_of(pid) == "Z", "its end")
 
-    def kill_keeper(self):
+    def kill_lock_holder(self):
         (entry,) = self.claims.glob("claim.*")
-        self.kill(self.keeper_of(entry))
+        self.kill(self.lock_holder_of(entry))
 
     def lasts_until_killed(self, process):
         self.assertFalse(self.tries())
@@ -45,11 +45,11 @@ class Lifetime(Box):
         process.send_signal(signal.SIGSTOP)
         self.lasts_until_killed(process)
 
-    def test_nor_does_a_stopped_keeper(self):
+    def test_nor_does_a_stopped_lock_holder(self):
         for way in BOTH_WAYS:
             process = self.job(*way, command=CLOSER)
             (entry,) = self.claims.glob("claim.*")
-            os.kill(self.kill_at_end(self.keeper_of(entry)), signal.SIGSTOP)
+            os.kill(self.kill_at_end(self.lock_holder_of(entry)), signal.SIGSTOP)
             self.assertFalse(self.tries())
             self.kill(process.job)
             wait_for(lambda process=process: state_of(process.pid) == "Z", "gpuwire's end")
@@ -60,7 +60,7 @@ class Lifetime(Box):
     def test_kill_9_of_all_but_a_job_that_has_closed_its_descriptors(self):
         for way in BOTH_WAYS:
             process = self.job(*way, command=CLOSER)
-            self.kill_keeper()
+            self.kill_lock_holder()
             if way:
                 self.kill(process.pid)
             self.lasts_until_killed(process)
@@ -159,12 +159,12 @@ class Containers(Box):
                 process.stdout.readline()
                 self.check(process)
 
-    def test_a_job_whose_keeper_is_killed(self):
+    def test_a_job_whose_lock_holder_is_killed(self):
         for way in BOTH_WAYS:
             process = self.contained(*way, "sh", "-c", "echo; read x")
             process.stdout.readline()
             (entry,) = self.claims.glob("claim.*")
-            os.kill(self.keeper_of(entry), signal.SIGKILL)
+            os.kill(self.lock_holder_of(entry), signal.SIGKILL)
             self.check(process)
 
     def test_a_stopped_waiter_that_cannot_be_seen_is_passed_over(self):

@@ -89,7 +89,7 @@ class Users(Box):
         (claim,) = self.claims.iterdir()
         waiting = self.waiter(user=ALICE)
         bob = self.waiter(user=BOB)
-        for pid in (waiting.pid, self.keeper_of(claim), alice.pid):
+        for pid in (waiting.pid, self.lock_holder_of(claim), alice.pid):
             os.kill(pid, 9)
         self.finish(self.running(bob))
         self.assertTrue(claim.exists())
@@ -157,7 +157,7 @@ class Users(Box):
     def test_a_reader_cannot_keep_a_dead_claim_alive(self):
         alice = self.job(user=ALICE)
         (claim,) = self.claims.iterdir()
-        os.kill(self.keeper_of(claim), 9)
+        os.kill(self.lock_holder_of(claim), 9)
         self.finish(alice)
         with open(claim) as reader:
             fcntl.flock(reader, fcntl.LOCK_EX)

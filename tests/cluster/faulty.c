@@ -6,7 +6,7 @@
  *   driver            it hangs while it looks for its GPU
  *   started           the ranks that it starts cannot find their device
  *   stall             puts fail, once most of their time is up
- *   mute              its orders and answers are lost
+ *   mute              its RPCs and answers are lost
  *   short             puts leave out their last bytes
  *   garble            its answers lose their last byte
  *   blank             its answers are empty objects

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* The rounds, and what is concluded from made-up measurements. */
+#include "tools/check/baseline.h"
 #include "tools/check/grid.h"
-#include "tools/check/judge.h"
 #include "tools/check/output.h"
+#include "tools/check/retest.h"
 #include "tools/check/rounds.h"
-#include "tools/check/suspects.h"
 #include "tools/check/values.h"
 #include "unit.h"
 
@@ -111,7 +111,7 @@ static void check(int hosts, int ranks_a_host, int rounds, model *fault)
 {
     static struct pair *step[GW_MAX_RANKS];
     int ranks = hosts * ranks_a_host;
-    struct suspects suspects;
+    struct retest retest;
 
     release(NULL);
     per_host = ranks_a_host;
@@ -129,14 +129,13 @@ static void check(int hosts, int ranks_a_host, int rounds, model *fault)
     }
     for (int i = 0; i < survey.pair_count; i++)
         measure(&survey.pairs[i], fault);
-    judge_groups(&survey);
-    assert_int_equal(suspects_open(&suspects, &survey), 0);
+    baseline_groups(&survey);
+    assert_int_equal(retest_open(&retest, &survey), 0);
     steps = 0;
-    for (int picked; (picked = suspects_pick(&suspects, suspects.steps < most_steps, step));
-         steps++)
+    for (int picked; (picked = retest_pick(&retest, retest.steps < most_steps, step)); steps++)
         for (at_once = picked; picked-- > 0;)
             measure(step[picked], fault);
-    suspects_close(&suspects);
+    retest_close(&retest);
     conclusion = conclude(&survey, false);
     most_steps = INT_MAX;
     min_gb_per_s = 0;
@@ -342,7 +341,8 @@ static void a_pair_alone_is_held_against_others_alone(void **state)
     check(4, 8, 0, crowded_and_noisy);
     assert_int_equal(json_array_size(conclusion.findings), 0);
 
-    /* Pairs for which there was no time count towards a culprit, but make none by themselves. */
+    /* Pairs for which there was no time count towards a fault location, but make none by
+     * themselves. */
     most_steps = MEASUREMENTS - 1;
     check(4, 8, 0, slow_host_and_a_busy_link);
     expect_common("host n1 (ranks 8-15) is in 384 of the 512 slow or unconfirmed pairs");

@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
 pkg_check_modules(DOCTOR_CMOCKA IMPORTED_TARGET cmocka)
 if(DOCTOR_CMOCKA_FOUND)
-  add_executable(doctor_trips_test trips_test.c)
-  target_link_libraries(doctor_trips_test PRIVATE gpuwire_cli PkgConfig::DOCTOR_CMOCKA)
-  add_test(NAME doctor.trips COMMAND doctor_trips_test)
+  add_executable(doctor_transfers_test transfers_test.c)
+  target_link_libraries(doctor_transfers_test PRIVATE gpuwire_cli PkgConfig::DOCTOR_CMOCKA)
+  add_test(NAME doctor.transfers COMMAND doctor_transfers_test)
 endif()
 
 find_package(Python3 3.10 COMPONENTS Interpreter)

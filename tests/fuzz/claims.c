@@ -17,7 +17,7 @@
 #define _exit(status)
 #define dup2(from, to) close(from)
 #define process_collect(child) 0
-#include "tools/claim/deck.c" /* NOLINT(bugprone-suspicious-include) */
+#include "tools/claim/gpu_set.c" /* NOLINT(bugprone-suspicious-include) */
 
 static int count_cards(int *count)
 {
@@ -52,14 +52,14 @@ const struct gw_monitor_ops gw_mlu_monitor = {"VISIBLE", .find = find_nothing};
 
 void read_gpu_list(char *text)
 {
-    static struct deck deck;
+    static struct gpu_set gpu_set;
     char **const real = environ;
     char *variables[] = {NULL, NULL};
 
     must(asprintf(&variables[0], "VISIBLE=%s", text) > 0);
     environ = variables;
-    if (checked(deck_choose(text, &deck)) == 0)
-        must(deck.count >= 1 && deck.count <= 4);
+    if (checked(gpu_set_choose(text, &gpu_set)) == 0)
+        must(gpu_set.count >= 1 && gpu_set.count <= 4);
     environ = real;
     free(variables[0]);
 }

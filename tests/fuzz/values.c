@@ -65,7 +65,7 @@ static void read_device(char *text)
 
 static void read_key(char *text)
 {
-    char key[GW_KEY_SIZE], advice[GW_SENTENCE_SIZE];
+    char key[GW_KEY_SIZE], advice[GW_ERROR_SIZE];
 
     if (checked(gw_key_find(text, key, advice)) == 0)
         must(strlen(key) >= 16 && strstr(text, key) && !strpbrk(key, "\r\n"));

@@ -19,7 +19,7 @@ static uint8_t message_bytes[256 * KIB];
 
 static void sleep_on(struct gw_task *task)
 {
-    struct sleeper *sleeper = GW_OWNER(task, struct sleeper, task);
+    struct sleeper *sleeper = GW_CONTAINER_OF(task, struct sleeper, task);
 
     sem_post(&sleeper->asleep);
     sem_wait(&sleeper->woken);
@@ -128,5 +128,5 @@ int rogue_hear_ack(struct rogue *rogue)
     require(gw_read_frame_header(bytes, &header) && header.type == GW_FRAME_ACK);
     require(recv(rogue->lane, bytes, header.details_size, MSG_WAITALL) == header.details_size);
     struct gw_reader details = gw_reader(bytes, header.details_size);
-    return gw_read_outcome(&details);
+    return gw_read_status(&details);
 }

@@ -44,18 +44,18 @@ TEST(codes_keep_their_numbers_and_no_failure_becomes_success)
 TEST(an_outcome_carries_its_sentence_safely)
 {
     struct gw_writer writer = gw_writer(bytes, sizeof bytes);
-    gw_write_outcome(&writer, gw_fail(-ESTALE, "gone %s\n", "%n"));
+    gw_write_status(&writer, gw_fail(-ESTALE, "gone %s\n", "%n"));
     size_t size = written(writer);
 
     for (size_t cut = 0; cut <= size; cut++) {
         struct gw_reader reader = first(cut);
-        assert_int_equal(gw_read_outcome(&reader), cut ? -ESTALE : 0);
+        assert_int_equal(gw_read_status(&reader), cut ? -ESTALE : 0);
         assert_int_equal(reader.failed, cut < size);
     }
     assert_string_equal(gw_error(), "the peer says: gone %n\\x0a");
 
     writer = gw_writer(bytes, sizeof bytes);
-    gw_write_outcome(&writer, 0);
+    gw_write_status(&writer, 0);
     assert_int_equal(written(writer), 1);
 }
 
@@ -68,7 +68,7 @@ TEST(a_garbage_sentence_stays_printable)
         gw_write_u8(&writer, (uint8_t)(1 + draw_below(255)));
         gw_write_blob(&writer, text, draw_below(sizeof text));
         struct gw_reader reader = first(written(writer));
-        assert_true(gw_read_outcome(&reader) < 0);
+        assert_true(gw_read_status(&reader) < 0);
         assert_false(reader.failed);
         assert_printable(gw_error());
     }

@@ -58,8 +58,8 @@ static void watch_progress(struct gw_lane *lane)
 
     if (!worker->busy_lanes.first)
         worker->next_lane_check = gw_now() + check_period(lane->peer->node);
-    if (!lane->busy_link.chain)
-        gw_chain_append(&worker->busy_lanes, &lane->busy_link);
+    if (!lane->busy_link.list)
+        gw_dlist_append(&worker->busy_lanes, &lane->busy_link);
 }
 
 /* On a slow link a whole slice may take longer than the node's timeout. */
@@ -89,7 +89,7 @@ int64_t gw_lanes_poll(struct gw_worker *worker)
     int64_t period = GW_NEVER;
     GW_EACH (struct gw_lane, lane, &worker->busy_lanes, busy_link) {
         if (lane->window_used == 0 || lane->broken) {
-            gw_unlink(&lane->busy_link);
+            gw_dlist_remove(&lane->busy_link);
             continue;
         }
         check_progress(lane, now);
@@ -129,7 +129,7 @@ static void progress(struct gw_task *task)
 {
     static int (*const steps[])(struct gw_lane *) = {gw_receive_step, take_slice, gw_send_step,
                                                      flush};
-    struct gw_lane *lane = GW_OWNER(task, struct gw_lane, progress);
+    struct gw_lane *lane = GW_CONTAINER_OF(task, struct gw_lane, progress);
 
     for (int turn = 0; turn < STEPS_A_TURN; turn++) {
         bool moved = false;
@@ -150,7 +150,7 @@ static void progress(struct gw_task *task)
 
 static void socket_ready(struct gw_watch *watch, uint32_t events)
 {
-    struct gw_lane *lane = GW_OWNER(watch, struct gw_lane, watch);
+    struct gw_lane *lane = GW_CONTAINER_OF(watch, struct gw_lane, watch);
 
     lane->stream.hung_up |= (events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)) != 0;
     lane->stream.readable |= lane->stream.hung_up || events & EPOLLIN;
@@ -160,17 +160,17 @@ static void socket_ready(struct gw_watch *watch, uint32_t events)
 
 static void close_lane(struct gw_task *task)
 {
-    struct gw_lane *lane = GW_OWNER(task, struct gw_lane, close);
+    struct gw_lane *lane = GW_CONTAINER_OF(task, struct gw_lane, close);
     gw_peer *peer = lane->peer;
 
     lane->broken = true;
     gw_loop_unwatch(&lane->worker->loop, lane->stream.fd, &lane->watch);
     gw_socket_close(lane->stream.fd);
     gw_records_close(lane->stream.records);
-    gw_unlink(&lane->busy_link);
+    gw_dlist_remove(&lane->busy_link);
     gw_lane_discard_inbox(lane);
     gw_lock(peer->node);
-    gw_unlink(&lane->write_waiter.link);
+    gw_dlist_remove(&lane->write_waiter.link);
     gw_unlock(peer->node);
     gw_bounce_pool_drain(lane->worker->pool);
     gw_receive_discard(lane);
@@ -185,7 +185,7 @@ static void close_lane(struct gw_task *task)
 
 static void resume_writing(struct gw_inbound_waiter *waiter)
 {
-    gw_lane_schedule(GW_OWNER(waiter, struct gw_lane, write_waiter));
+    gw_lane_schedule(GW_CONTAINER_OF(waiter, struct gw_lane, write_waiter));
 }
 
 int gw_lane_open(gw_peer *peer, int index, int fd, bool is_tcp, const struct gw_lane_hello *hello)
@@ -247,7 +247,7 @@ void gw_lanes_offer_slice(struct gw_slice *slice)
 {
     gw_peer *peer = slice->request->peer;
 
-    gw_chain_append(&peer->for_lanes.slices, &slice->link);
+    gw_dlist_append(&peer->for_lanes.slices, &slice->link);
     if (peer->state == GW_PEER_CONNECTED)
         wake_lanes(peer, 1);
 }

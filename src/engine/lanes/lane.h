@@ -38,16 +38,16 @@ struct gw_lane {
     struct gw_task progress;
     struct gw_task close;
     bool broken;
-    struct gw_chain inbox;
+    struct gw_dlist inbox;
     struct gw_task read_inbox;
 
-    struct gw_link busy_link; /* in the worker's chain, while slices are out */
+    struct gw_dlist_node busy_link; /* in the worker's list, while slices are out */
     uint64_t bytes_seen;
 
     struct gw_slot slots[GW_FRAME_SLOTS];
     int window_used;
 
-    struct gw_chain outgoing; /* frames */
+    struct gw_dlist outgoing; /* frames */
     int own_frames;
     int answers_owed;
     struct gw_buffer_waiter send_waiter;

@@ -14,7 +14,7 @@ enum type { EXPIRING = 1, RENEW = 2, TRUNCATE = 3, TRUNCATED = 4 };
 #define LONGEST_MESSAGE 1024
 
 struct queued {
-    struct gw_link link;
+    struct gw_dlist_node link;
     size_t size;
     uint8_t bytes[];
 };
@@ -157,7 +157,7 @@ int gw_on_lane(gw_peer *peer, struct gw_reader *message)
     memcpy(queued->bytes, message->at, size);
 
     gw_lock(peer->node);
-    gw_chain_append(&lane->inbox, &queued->link);
+    gw_dlist_append(&lane->inbox, &queued->link);
     bool flooded = lane->inbox.count > MOST_IN_INBOX;
     gw_unlock(peer->node);
     gw_loop_post(&lane->worker->loop, &lane->read_inbox);
@@ -189,7 +189,7 @@ static int dispatch(struct gw_lane *lane, struct gw_reader message)
 
 void gw_lane_read_inbox(struct gw_task *task)
 {
-    struct gw_lane *lane = GW_OWNER(task, struct gw_lane, read_inbox);
+    struct gw_lane *lane = GW_CONTAINER_OF(task, struct gw_lane, read_inbox);
 
     for (struct queued *queued; (queued = take_queued(lane)); free(queued)) {
         int status = dispatch(lane, gw_reader(queued->bytes, queued->size));

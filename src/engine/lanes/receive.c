@@ -30,13 +30,13 @@ struct gw_arrival {
     int copies;
     bool whole;
     bool truncated;
-    struct gw_outcome outcome; /* after a failure the rest is read and dropped */
+    struct gw_saved_status saved; /* after a failure the rest is read and dropped */
 };
 
 static void note_failure(struct gw_arrival *arrival, int status)
 {
-    if (!arrival->outcome.status)
-        gw_outcome_keep(&arrival->outcome, status);
+    if (!arrival->saved.status)
+        gw_status_save(&arrival->saved, status);
 }
 
 static void free_arrival(struct gw_arrival *arrival)
@@ -55,11 +55,11 @@ static int conclude_if_done(struct gw_arrival *arrival)
 
     if (!arrival->whole || arrival->copies)
         return 0;
-    gw_outcome_raise(&arrival->outcome);
+    gw_status_restore(&arrival->saved);
     if (!arrival->is_answer)
-        status = gw_send_ack(lane, arrival->slot, arrival->outcome.status);
+        status = gw_send_ack(lane, arrival->slot, arrival->saved.status);
     else if (!arrival->truncated)
-        gw_lane_finish_slot(lane, arrival->slot, arrival->outcome.status);
+        gw_lane_finish_slot(lane, arrival->slot, arrival->saved.status);
     free_arrival(arrival);
     return status;
 }
@@ -67,7 +67,7 @@ static int conclude_if_done(struct gw_arrival *arrival)
 /* Gives -EAGAIN until a put has been renewed. One that has failed is dropped from here on. */
 static int check_expiry(struct gw_arrival *arrival)
 {
-    if (arrival->is_answer || arrival->outcome.status)
+    if (arrival->is_answer || arrival->saved.status)
         return 0;
     int status =
         gw_lane_check_expiry(arrival->lane, arrival->slot, arrival->number, &arrival->expiry);
@@ -84,7 +84,7 @@ static int begin_write(struct gw_arrival *arrival)
 
     do {
         status = check_expiry(arrival);
-        if (status || arrival->is_answer || arrival->outcome.status)
+        if (status || arrival->is_answer || arrival->saved.status)
             return status;
         status =
             gw_inbound_begin(&arrival->op->inbound, arrival->expiry, &arrival->lane->write_waiter);
@@ -125,7 +125,7 @@ static int flush(struct gw_arrival *arrival)
     if (!empty && begin_write(arrival))
         return -EAGAIN;
     arrival->buffer = NULL;
-    if (empty || arrival->outcome.status) {
+    if (empty || arrival->saved.status) {
         gw_buffer_return(buffer);
         return 0;
     }
@@ -177,13 +177,13 @@ static void stream_wait(struct gw_arrival *arrival, struct gw_buffer *buffer)
 
 static bool needs_buffer(const struct gw_arrival *arrival)
 {
-    return arrival && !arrival->outcome.status && !gw_iov_on_host(arrival->iov) &&
-           !arrival->buffer && arrival->flushed < arrival->bytes;
+    return arrival && !arrival->saved.status && !gw_iov_on_host(arrival->iov) && !arrival->buffer &&
+           arrival->flushed < arrival->bytes;
 }
 
 static void buffer_ready(struct gw_buffer_waiter *waiter, struct gw_buffer *buffer)
 {
-    struct gw_lane *lane = GW_OWNER(waiter, struct gw_lane, receive_waiter);
+    struct gw_lane *lane = GW_CONTAINER_OF(waiter, struct gw_lane, receive_waiter);
 
     if (needs_buffer(lane->arrival))
         stream_wait(lane->arrival, buffer);
@@ -213,7 +213,7 @@ static int read_in_place(struct gw_arrival *arrival, size_t *count)
     struct iovec parts[GW_IOV_RANGES + 1];
 
     int status = begin_write(arrival);
-    if (status || arrival->outcome.status)
+    if (status || arrival->saved.status)
         return status;
     status = -ECANCELED;
     if (gw_gate_enter(arrival->iov->gate)) {
@@ -233,7 +233,7 @@ static int read_some(struct gw_arrival *arrival)
     uint64_t left = arrival->bytes - arrival->received;
     char dropped[16 * GW_KIB];
     struct iovec parts[2] = {{dropped, GW_MIN(left, sizeof dropped)}};
-    bool wanted = !arrival->outcome.status;
+    bool wanted = !arrival->saved.status;
     size_t count = 0;
 
     if (wanted && arrival->buffer)
@@ -253,7 +253,8 @@ static int end_payload(struct gw_arrival *arrival)
         return -EAGAIN;
     if (arrival->truncated)
         gw_lane_confirm_truncation(lane);
-    /* Truncated DATA is followed by an ACK with the cause, which frees what our copies still use.
+    /*
+     * Truncated DATA is followed by an ACK with the cause, which frees what our copies still use.
      */
     if (arrival->truncated && arrival->is_answer) {
         gw_bounce_pool_drain(lane->worker->pool);
@@ -341,7 +342,7 @@ static int on_answer(struct gw_lane *lane, const struct gw_frame_header *header,
     if (!slot->answerable)
         return gw_fail_protocol("an answer to nothing");
     if (header->type == GW_FRAME_ACK) {
-        int status = gw_read_outcome(details);
+        int status = gw_read_status(details);
         if (details->failed || status == -EINPROGRESS || (status == 0 && !slot->slice->put))
             return gw_fail_protocol("an acknowledgement that makes no sense");
         gw_lane_finish_slot(lane, header->slot, status);
@@ -389,7 +390,7 @@ int gw_receive_step(struct gw_lane *lane)
 
 void gw_receive_discard(struct gw_lane *lane)
 {
-    gw_unlink(&lane->receive_waiter.link);
+    gw_dlist_remove(&lane->receive_waiter.link);
     if (lane->arrival)
         free_arrival(lane->arrival);
 }

@@ -10,7 +10,7 @@
 enum purpose { HELLO, OWN, ANSWER };
 
 struct frame {
-    struct gw_link link;
+    struct gw_dlist_node link;
     struct gw_lane *lane;
     enum purpose purpose;
     struct gw_frame_header header;
@@ -18,14 +18,14 @@ struct frame {
     struct gw_target_op *op;
     struct gw_buffer *buffer;
     bool gathered;
-    uint64_t sent;             /* of the head and the payload */
-    struct gw_outcome outcome; /* a failure once the payload has been given up */
+    uint64_t sent;                /* of the head and the payload */
+    struct gw_saved_status saved; /* a failure once the payload has been given up */
     size_t head_size;
     uint8_t head[];
 };
 
 /* Frames with no payload go ahead of those not yet begun: they keep the other direction busy. */
-static struct gw_link *place_for(struct gw_lane *lane, const struct frame *frame)
+static struct gw_dlist_node *place_for(struct gw_lane *lane, const struct frame *frame)
 {
     if (frame->payload)
         return NULL;
@@ -44,7 +44,7 @@ static struct frame *queue_frame(struct gw_lane *lane, enum purpose purpose,
         return NULL;
     *frame = (struct frame){
         .lane = lane, .purpose = purpose, .payload = payload, .head_size = head_size};
-    gw_chain_insert(&lane->outgoing, place_for(lane, frame), &frame->link);
+    gw_dlist_insert(&lane->outgoing, place_for(lane, frame), &frame->link);
     lane->own_frames += purpose == OWN;
     return frame;
 }
@@ -110,16 +110,15 @@ int gw_send_data(struct gw_lane *lane, int slot, struct gw_target_op *op)
 
 int gw_send_ack(struct gw_lane *lane, int slot, int status)
 {
-    uint8_t outcome[GW_SENTENCE_SIZE + 8];
-    struct gw_writer writer = gw_writer(outcome, sizeof outcome);
+    uint8_t saved[GW_ERROR_SIZE + 8];
+    struct gw_writer writer = gw_writer(saved, sizeof saved);
 
-    gw_write_outcome(&writer, gw_target_op_status(status));
-    struct gw_frame_header header = {.type = GW_FRAME_ACK,
-                                     .slot = (uint8_t)slot,
-                                     .details_size = (uint16_t)(writer.at - outcome)};
+    gw_write_status(&writer, gw_target_op_status(status));
+    struct gw_frame_header header = {
+        .type = GW_FRAME_ACK, .slot = (uint8_t)slot, .details_size = (uint16_t)(writer.at - saved)};
     if (!start_frame(lane, header, NULL, &writer))
         return gw_fail_memory();
-    gw_write_bytes(&writer, outcome, header.details_size);
+    gw_write_bytes(&writer, saved, header.details_size);
     return 0;
 }
 
@@ -134,7 +133,7 @@ static void drop_buffer(struct frame *frame)
 static void free_frame(struct frame *frame)
 {
     frame->lane->own_frames -= frame->purpose == OWN;
-    gw_unlink(&frame->link);
+    gw_dlist_remove(&frame->link);
     drop_buffer(frame);
     gw_target_op_close(frame->op);
     free(frame);
@@ -142,7 +141,7 @@ static void free_frame(struct frame *frame)
 
 void gw_send_discard(struct gw_lane *lane)
 {
-    gw_unlink(&lane->send_waiter.link);
+    gw_dlist_remove(&lane->send_waiter.link);
     GW_EACH (struct frame, frame, &lane->outgoing, link) {
         free_frame(frame);
     }
@@ -150,7 +149,7 @@ void gw_send_discard(struct gw_lane *lane)
 
 static void give_up(struct frame *frame, int status)
 {
-    gw_outcome_keep(&frame->outcome, status);
+    gw_status_save(&frame->saved, status);
     drop_buffer(frame);
     if (frame->purpose == OWN)
         gw_slice_fail(frame->lane->slots[frame->header.slot].slice, status);
@@ -187,7 +186,7 @@ static uint64_t payload_sent(const struct frame *frame)
 
 static bool needs_buffer(const struct frame *frame)
 {
-    return frame && frame->payload && !gw_iov_on_host(frame->payload) && !frame->outcome.status &&
+    return frame && frame->payload && !gw_iov_on_host(frame->payload) && !frame->saved.status &&
            !frame->buffer && payload_sent(frame) < frame->payload->bytes;
 }
 
@@ -202,7 +201,7 @@ static void gather(struct frame *frame, struct gw_buffer *buffer)
 
 static void buffer_ready(struct gw_buffer_waiter *waiter, struct gw_buffer *buffer)
 {
-    struct gw_lane *lane = GW_OWNER(waiter, struct gw_lane, send_waiter);
+    struct gw_lane *lane = GW_CONTAINER_OF(waiter, struct gw_lane, send_waiter);
     struct frame *first = GW_FIRST(&lane->outgoing, struct frame, link);
 
     if (needs_buffer(first))
@@ -215,7 +214,7 @@ static void buffer_ready(struct gw_buffer_waiter *waiter, struct gw_buffer *buff
 static void stage(struct gw_lane *lane, struct frame *first)
 {
     struct gw_bounce_pool *pool = lane->worker->pool;
-    struct frame *second = GW_OWNER(first->link.next, struct frame, link);
+    struct frame *second = GW_CONTAINER_OF(first->link.next, struct frame, link);
     struct gw_buffer *buffer;
 
     if (needs_buffer(first)) {
@@ -245,7 +244,7 @@ static void set_expiry(struct frame *frame)
 static int write_some(struct frame *frame)
 {
     struct gw_lane *lane = frame->lane;
-    const struct gw_iov *payload = frame->outcome.status ? NULL : frame->payload;
+    const struct gw_iov *payload = frame->saved.status ? NULL : frame->payload;
     struct iovec parts[GW_IOV_RANGES + 1];
     bool in_place = payload && gw_iov_on_host(payload);
     size_t sent = 0;
@@ -293,13 +292,13 @@ static int end_frame(struct frame *frame)
     struct gw_lane *lane = frame->lane;
     int status = 0;
 
-    gw_outcome_raise(&frame->outcome);
+    gw_status_restore(&frame->saved);
     if (frame->purpose == OWN && frame->sent)
         lane->slots[frame->header.slot].answerable = true;
     else if (frame->purpose == OWN)
-        gw_lane_finish_slot(lane, frame->header.slot, frame->outcome.status);
-    else if (frame->purpose == ANSWER && frame->outcome.status)
-        status = gw_send_ack(lane, frame->header.slot, frame->outcome.status);
+        gw_lane_finish_slot(lane, frame->header.slot, frame->saved.status);
+    else if (frame->purpose == ANSWER && frame->saved.status)
+        status = gw_send_ack(lane, frame->header.slot, frame->saved.status);
     else if (frame->purpose == ANSWER)
         lane->answers_owed--;
     free_frame(frame);
@@ -320,11 +319,11 @@ int gw_send_step(struct gw_lane *lane)
         return -EAGAIN;
     const struct gw_iov *payload = frame->payload;
     bool copying = frame->buffer && !frame->gathered;
-    if (payload && !copying && !frame->outcome.status && gw_gate_is_closed(payload->gate))
+    if (payload && !copying && !frame->saved.status && gw_gate_is_closed(payload->gate))
         give_up(frame, -ECANCELED);
-    if (frame->outcome.status && frame->sent == 0)
+    if (frame->saved.status && frame->sent == 0)
         return end_frame(frame);
-    if (frame->outcome.status && frame->sent >= frame->head_size)
+    if (frame->saved.status && frame->sent >= frame->head_size)
         return truncate_frame(frame);
 
     if (!lane->stream.writable)
@@ -332,7 +331,7 @@ int gw_send_step(struct gw_lane *lane)
     stage(lane, frame);
     if (needs_buffer(frame) || (frame->buffer && !frame->gathered))
         return -EAGAIN;
-    bool in_place = payload && !frame->outcome.status && gw_iov_on_host(payload);
+    bool in_place = payload && !frame->saved.status && gw_iov_on_host(payload);
     int status = in_place ? write_from_region(frame) : write_some(frame);
     if (status == 0 && frame->sent == frame->head_size + (payload ? payload->bytes : 0))
         return end_frame(frame);

@@ -86,7 +86,7 @@ static int on_map(struct gw_local_conn *conn, struct gw_reader *message)
 
     struct gw_message answer;
     struct gw_writer *writer = gw_message_start(&answer, GW_SHARE);
-    gw_write_outcome(writer, status);
+    gw_write_status(writer, status);
     if (status == 0)
         gw_write_share(writer, address, &share);
     size_t fds = status ? 0 : share.parts;
@@ -109,9 +109,9 @@ static int on_test(struct gw_local_conn *conn, struct gw_reader *message)
     int status = gw_region_check(region);
     gw_unlock(node);
 
-    gw_write_outcome(writer, 0);
+    gw_write_status(writer, 0);
     if (status || (status = gw_self_test_answer(node, device, message, writer)))
-        gw_write_outcome(gw_message_start(&answer, GW_SHARE), status);
+        gw_write_status(gw_message_start(&answer, GW_SHARE), status);
     return gw_unix_send(conn->process.socket, answer.bytes, gw_message_size(&answer), NULL, 0);
 }
 
@@ -156,7 +156,7 @@ static void free_conn(struct gw_local_conn *conn)
     gw_process_close(&conn->process);
     gw_self_test_forget(conn);
     gw_lock(node);
-    gw_unlink(&conn->link);
+    gw_dlist_remove(&conn->link);
     gw_peer_let_go(peer);
     gw_peer_release(peer);
     gw_unlock(node);
@@ -180,7 +180,7 @@ static void close_our_side(struct gw_local_conn *conn)
 
 static void progress(struct gw_task *task)
 {
-    struct gw_local_conn *conn = GW_OWNER(task, struct gw_local_conn, progress);
+    struct gw_local_conn *conn = GW_CONTAINER_OF(task, struct gw_local_conn, progress);
     struct gw_loop *loop = &conn->peer->node->local->loop;
 
     int status = receive(conn);
@@ -206,7 +206,7 @@ static void progress(struct gw_task *task)
 static void socket_ready(struct gw_watch *watch, uint32_t events)
 {
     (void)events;
-    progress(&GW_OWNER(watch, struct gw_local_conn, watch)->progress);
+    progress(&GW_CONTAINER_OF(watch, struct gw_local_conn, watch)->progress);
 }
 
 static int send_hello(int fd, const struct gw_lane_hello *hello)
@@ -232,7 +232,7 @@ int gw_local_conn_open(gw_peer *peer, int fd, const struct gw_lane_hello *hello)
     gw_process_open(&conn->process, fd);
 
     gw_lock(node);
-    gw_chain_append(&node->local->conns, &conn->link);
+    gw_dlist_append(&node->local->conns, &conn->link);
     peer->local = conn;
     peer->same_process = conn->process.pid == getpid();
     peer->references++;

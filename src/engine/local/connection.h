@@ -18,9 +18,9 @@
 
 struct gw_local {
     struct gw_loop loop;
-    struct gw_chain conns; /* under the lock */
+    struct gw_dlist conns; /* under the lock */
     struct gw_ipc_engines *engines;
-    struct gw_chain test_pages; /* the thread's own */
+    struct gw_dlist test_pages; /* the thread's own */
 };
 
 struct gw_local_conn {
@@ -30,17 +30,17 @@ struct gw_local_conn {
     struct gw_task progress;
 
     /* Under the lock. */
-    struct gw_link link;
+    struct gw_dlist_node link;
     bool closing;
-    struct gw_chain wanted; /* mappings to ask for, the first perhaps asked for already */
-    struct gw_chain mapped;
-    struct gw_chain unused; /* mappings whose target has been freed */
-    struct gw_chain revoked;
+    struct gw_dlist wanted; /* mappings to ask for, the first perhaps asked for already */
+    struct gw_dlist mapped;
+    struct gw_dlist unused; /* mappings whose target has been freed */
+    struct gw_dlist revoked;
 
     /* Its thread's own. */
     bool asked;
     bool testing; /* the question was a TEST */
-    struct gw_chain tested;
+    struct gw_dlist tested;
     bool our_side_closed;
     bool peer_let_go;
 };

@@ -13,7 +13,8 @@
 #include <stdlib.h>
 
 #define LAUNCHES 8
-/* A launch cannot be cancelled: this is 13 ms over PCIe. A list with a table is one longer launch.
+/*
+ * A launch cannot be cancelled: this is 13 ms over PCIe. A list with a table is one longer launch.
  */
 #define LAUNCH_BYTES (256 * GW_MIB)
 #define LAUNCH_SEGMENTS (LAUNCH_BYTES / GW_BATCH_GRAIN)

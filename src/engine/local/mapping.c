@@ -14,14 +14,14 @@
 #define MOST_REVOCATIONS (1 << 20)
 
 struct revocation {
-    struct gw_link link;
+    struct gw_dlist_node link;
     uint64_t region;
     struct gw_target *target;
 };
 
 static void gate_emptied(struct gw_gate *gate)
 {
-    gw_peer *peer = GW_OWNER(gate, struct gw_target, gate)->peer;
+    gw_peer *peer = GW_CONTAINER_OF(gate, struct gw_target, gate)->peer;
 
     gw_lock(peer->node);
     if (peer->local)
@@ -56,8 +56,8 @@ struct gw_mapping *gw_mapping_for(struct gw_target *target, struct gw_device dev
     if (!target->gate.emptied)
         target->gate.emptied = gate_emptied;
     target->references++;
-    gw_chain_append(&target->mappings, &made->target_link);
-    gw_chain_append(&conn->wanted, &made->link);
+    gw_dlist_append(&target->mappings, &made->target_link);
+    gw_dlist_append(&conn->wanted, &made->link);
     gw_local_schedule(conn);
     return made;
 }
@@ -73,12 +73,12 @@ void gw_mappings_abandon(struct gw_target *target)
     for (struct gw_mapping *mapping;
          (mapping = GW_POP(&target->mappings, struct gw_mapping, target_link));) {
         mapping->target = NULL;
-        if (!mapping->link.chain) {
+        if (!mapping->link.list) {
             free_mapping(mapping);
             continue;
         }
-        gw_unlink(&mapping->link);
-        gw_chain_append(&target->peer->local->unused, &mapping->link);
+        gw_dlist_remove(&mapping->link);
+        gw_dlist_append(&target->peer->local->unused, &mapping->link);
         gw_local_schedule(target->peer->local);
     }
 }
@@ -95,7 +95,7 @@ int gw_mappings_revoke(gw_peer *peer, uint64_t region, struct gw_target *target)
         target->references++;
         gw_gate_close(&target->gate);
     }
-    gw_chain_append(&peer->local->revoked, &revocation->link);
+    gw_dlist_append(&peer->local->revoked, &revocation->link);
     gw_local_schedule(peer->local);
     return 0;
 }
@@ -165,9 +165,9 @@ static void settle(struct gw_local_conn *conn, struct gw_mapping *mapping, int s
     mapping->status = status;
     if (status && mapping->exported_region)
         gw_send_number(peer, GW_UNMAPPED, mapping->exported_region);
-    gw_unlink(&mapping->link);
+    gw_dlist_remove(&mapping->link);
     if (status == 0)
-        gw_chain_append(&conn->mapped, &mapping->link);
+        gw_dlist_append(&conn->mapped, &mapping->link);
     for (size_t left = peer->unrouted.count; left && peer->unrouted.first; left--)
         gw_request_advance(GW_POP(&peer->unrouted, gw_request, queue_link));
     gw_announce_locked(peer->node);
@@ -216,7 +216,7 @@ void gw_mapping_answered(struct gw_local_conn *conn, struct gw_reader *message, 
     struct gw_mapping *mapping = first_wanted(conn);
 
     conn->asked = false;
-    int status = gw_read_outcome(message);
+    int status = gw_read_status(message);
     if (status == -EINPROGRESS)
         status = gw_fail_protocol("a garbled answer");
     if (status == 0)
@@ -234,7 +234,7 @@ static void unmap_locked(gw_peer *peer, struct gw_mapping *mapping)
     struct gw_import *mapped = mapping->import;
     struct gw_device device = mapping->device;
 
-    gw_unlink(&mapping->link);
+    gw_dlist_remove(&mapping->link);
     mapping->import = NULL;
     if (!mapping->target)
         free_mapping(mapping);
@@ -247,7 +247,7 @@ static void unmap_locked(gw_peer *peer, struct gw_mapping *mapping)
 static struct gw_mapping *still_mapped(struct gw_local_conn *conn, struct gw_target *target)
 {
     GW_EACH (struct gw_mapping, mapping, &target->mappings, target_link) {
-        if (mapping->link.chain == &conn->mapped)
+        if (mapping->link.list == &conn->mapped)
             return mapping;
     }
     return NULL;
@@ -276,7 +276,7 @@ static bool revoke_locked(struct gw_local_conn *conn)
     gw_send_number(conn->peer, GW_REVOKED, revocation->region);
     if (target)
         gw_target_release(target);
-    gw_chain_pop(&conn->revoked);
+    gw_dlist_pop(&conn->revoked);
     free(revocation);
     return true;
 }

@@ -8,8 +8,8 @@
 
 struct gw_mapping {
     struct gw_target *target; /* NULL once that is freed */
-    struct gw_link target_link;
-    struct gw_link link; /* in a list of the peer's IPC connection */
+    struct gw_dlist_node target_link;
+    struct gw_dlist_node link; /* in a list of the peer's IPC connection */
     struct gw_device device;
     int status; /* -EINPROGRESS, 0, or a failure that `reason` explains */
     char *reason;

@@ -13,14 +13,14 @@
 #define SLOTS 1024
 
 struct page {
-    struct gw_link link;
+    struct gw_dlist_node link;
     struct gw_device device;
     char *memory;
     size_t slots_given;
 };
 
 struct result {
-    struct gw_link link;
+    struct gw_dlist_node link;
     struct gw_device device;
     int remote_index;
     bool passed;
@@ -43,7 +43,7 @@ static int open_page(struct gw_local *local, struct gw_device device, struct pag
         free(made);
         return status;
     }
-    gw_chain_append(&local->test_pages, &made->link);
+    gw_dlist_append(&local->test_pages, &made->link);
     *page = made;
     return 0;
 }
@@ -193,6 +193,6 @@ int gw_self_test_run(struct gw_local_conn *conn, struct gw_device device,
         return gw_fail_memory();
     *result =
         (struct result){.device = device, .remote_index = target->device.index, .passed = passed};
-    gw_chain_append(&conn->tested, &result->link);
+    gw_dlist_append(&conn->tested, &result->link);
     return 0;
 }

@@ -49,7 +49,7 @@ static int read_result(gw_peer *peer, struct gw_reader *message, enum gw_bounce_
 {
     uint8_t slot = gw_read_u8(message);
     struct gw_move *found = slot < GW_BOUNCE_SLOTS ? peer->verbs->bouncing[slot] : NULL;
-    int status = gw_read_outcome(message);
+    int status = gw_read_status(message);
 
     if (found && status == 0 && found->bounce_state == GW_BOUNCE_REQUESTED &&
         expected == GW_BOUNCE_REQUESTED) {

@@ -18,7 +18,7 @@ struct gw_target_bounce {
     struct gw_target_op *op;
     struct gw_buffer_waiter waiter;
     struct gw_buffer *buffer;
-    struct gw_link bounce_link; /* while the peer has the buffer */
+    struct gw_dlist_node bounce_link; /* while the peer has the buffer */
     int64_t lent_at;
 };
 
@@ -27,8 +27,8 @@ static void free_bounce(struct gw_target_bounce *bounce)
     if (!bounce)
         return;
     bounce->conn->target_bounces[bounce->slot] = NULL;
-    gw_unlink(&bounce->waiter.link);
-    gw_unlink(&bounce->bounce_link);
+    gw_dlist_remove(&bounce->waiter.link);
+    gw_dlist_remove(&bounce->bounce_link);
     if (bounce->buffer)
         gw_buffer_return(bounce->buffer);
     gw_target_op_close(bounce->op);
@@ -54,7 +54,7 @@ static void lend(struct gw_target_bounce *bounce)
     gw_write_u32(writer, conn->verbs->staging_mrs[GW_TARGET_POOL][bounce->port].remote_key);
     gw_send(conn->peer, &message);
     bounce->lent_at = gw_now();
-    gw_chain_append(&conn->verbs->bounces, &bounce->bounce_link);
+    gw_dlist_append(&conn->verbs->bounces, &bounce->bounce_link);
 }
 
 static void copied(struct gw_buffer *buffer, int status)
@@ -71,7 +71,7 @@ static void copied(struct gw_buffer *buffer, int status)
 
 static void buffer_ready(struct gw_buffer_waiter *waiter, struct gw_buffer *buffer)
 {
-    struct gw_target_bounce *bounce = GW_OWNER(waiter, struct gw_target_bounce, waiter);
+    struct gw_target_bounce *bounce = GW_CONTAINER_OF(waiter, struct gw_target_bounce, waiter);
 
     bounce->buffer = buffer;
     buffer->holder = bounce;
@@ -117,9 +117,9 @@ int gw_on_bounce_release(gw_peer *peer, struct gw_reader *message)
     struct gw_target_bounce *bounce =
         slot < GW_BOUNCE_SLOTS ? peer->verbs->target_bounces[slot] : NULL;
 
-    if (!bounce || !bounce->bounce_link.chain || (scatter && !bounce->put))
+    if (!bounce || !bounce->bounce_link.list || (scatter && !bounce->put))
         return gw_fail_protocol("it released a buffer that it does not hold");
-    gw_unlink(&bounce->bounce_link);
+    gw_dlist_remove(&bounce->bounce_link);
     if (!scatter)
         free_bounce(bounce);
     else if (gw_inbound_begin(&bounce->op->inbound, expiry, NULL))

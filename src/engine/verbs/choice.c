@@ -49,7 +49,7 @@ enum gw_path_class gw_best_path_class(struct gw_verbs_conn *conn, const struct g
 static int cost_if_tried(const struct gw_rail *rail, const struct gw_reach *ours,
                          const struct gw_reach *theirs, int64_t now)
 {
-    bool resting = rail->state == GW_RAIL_IDLE && (rail->connected_link.chain || now < rail->due);
+    bool resting = rail->state == GW_RAIL_IDLE && (rail->connected_link.list || now < rail->due);
     return rail->affinity < 0 || resting ? UNUSABLE : cost(rail, ours, theirs);
 }
 

@@ -38,12 +38,12 @@ static void read_port(struct gw_reader *reader, struct gw_far_port *port)
 
 static void progress(struct gw_task *task)
 {
-    gw_moves_advance(GW_OWNER(task, struct gw_verbs_conn, progress));
+    gw_moves_advance(GW_CONTAINER_OF(task, struct gw_verbs_conn, progress));
 }
 
 static void probe_task(struct gw_task *task)
 {
-    struct gw_verbs_conn *conn = GW_OWNER(task, struct gw_verbs_conn, probe_task);
+    struct gw_verbs_conn *conn = GW_CONTAINER_OF(task, struct gw_verbs_conn, probe_task);
 
     gw_loop_post(&conn->peer->node->control, &conn->progress);
     if (conn->leads)
@@ -57,7 +57,7 @@ void gw_verbs_schedule(struct gw_verbs_conn *conn)
 
 static void timer_fired(struct gw_timer *timer)
 {
-    gw_verbs_schedule(GW_OWNER(timer, struct gw_verbs_conn, probe_timer));
+    gw_verbs_schedule(GW_CONTAINER_OF(timer, struct gw_verbs_conn, probe_timer));
 }
 
 void gw_verbs_schedule_by(struct gw_verbs_conn *conn, int64_t when)
@@ -99,7 +99,7 @@ int gw_verbs_conn_open(gw_peer *peer, struct gw_reader *ports)
         for (int port = 0; port < verbs->port_count; port++)
             gw_rail_init(conn, port, far_port);
     }
-    gw_chain_append(&verbs->conns, &conn->verbs_link);
+    gw_dlist_append(&verbs->conns, &conn->verbs_link);
     gw_lock(peer->node);
     peer->verbs = conn;
     gw_unlock(peer->node);
@@ -122,7 +122,7 @@ void gw_verbs_disconnect(gw_peer *peer)
 
     if (!conn)
         return;
-    gw_unlink(&conn->verbs_link);
+    gw_dlist_remove(&conn->verbs_link);
     for (int i = 0; i < conn->rail_count; i++)
         gw_rail_close(&conn->rails[i]);
     for (int which = 0; conn->verbs->can_stage && which < GW_VERBS_POOLS; which++)

@@ -20,7 +20,7 @@ struct gw_far_port {
 struct gw_verbs_conn {
     gw_peer *peer;
     struct gw_verbs *verbs;
-    struct gw_link verbs_link;
+    struct gw_dlist_node verbs_link;
     int far_count;
     struct gw_far_port far_ports[GW_MAX_RDMA_PORTS];
 
@@ -33,14 +33,14 @@ struct gw_verbs_conn {
 
     struct gw_intake intake;
     struct gw_task progress;
-    struct gw_chain moves;   /* all of them */
-    struct gw_chain waiting; /* for a rail */
+    struct gw_dlist moves;   /* all of them */
+    struct gw_dlist waiting; /* for a rail */
     int64_t railless_since;  /* 0 if the latest of them found one */
     int staged_moves;
     struct gw_move *bouncing[GW_BOUNCE_SLOTS];
     struct gw_target_bounce *target_bounces[GW_BOUNCE_SLOTS];
 
-    struct gw_chain connected_rails; /* under the lock: rails that have worked, in that order */
+    struct gw_dlist connected_rails; /* under the lock: rails that have worked, in that order */
     int rail_count;
     struct gw_rail rails[]; /* by our port, then by the peer's */
 };

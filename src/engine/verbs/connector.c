@@ -13,7 +13,7 @@ struct gw_connector {
     struct gw_verbs *verbs;
     struct gw_qp *qp;
     struct gw_qp_address peer;
-    struct gw_outcome outcome;
+    struct gw_saved_status saved;
     /* Under the lock. */
     struct gw_task *done; /* NULL once abandoned */
     bool finished;
@@ -31,7 +31,7 @@ static void *run(void *argument)
     struct gw_verbs *verbs = connector->verbs;
     gw_node *node = verbs->node;
 
-    gw_outcome_keep(&connector->outcome, gw_qp_connect(connector->qp, &connector->peer));
+    gw_status_save(&connector->saved, gw_qp_connect(connector->qp, &connector->peer));
     gw_lock(node);
     connector->finished = true;
     if (connector->done) {
@@ -73,7 +73,7 @@ int gw_connector_start(struct gw_verbs *verbs, struct gw_qp *qp, const struct gw
 
 int gw_connector_finish(struct gw_connector *connector, struct gw_qp **qp)
 {
-    int status = gw_outcome_raise(&connector->outcome);
+    int status = gw_status_restore(&connector->saved);
     *qp = connector->qp;
     free(connector);
     return status;

@@ -68,8 +68,8 @@ static void leave_rail(struct gw_move *move)
         move->conn->staged_moves -= is_staged(move);
     }
     move->rail = NULL;
-    gw_unlink(&move->step_link);
-    gw_unlink(&move->waiter.link);
+    gw_dlist_remove(&move->step_link);
+    gw_dlist_remove(&move->waiter.link);
     schedule(move->conn);
 }
 
@@ -78,7 +78,7 @@ static struct gw_slice *free_move(struct gw_move *move)
     struct gw_slice *slice = move->slice;
 
     leave_rail(move);
-    gw_unlink(&move->all_link);
+    gw_dlist_remove(&move->all_link);
     free(move);
     return slice;
 }
@@ -88,9 +88,9 @@ static void finish(struct gw_move *move, int status)
     gw_slice_finish(free_move(move), status);
 }
 
-static void put_first(struct gw_chain *chain, struct gw_move *move)
+static void put_first(struct gw_dlist *chain, struct gw_move *move)
 {
-    gw_chain_insert(chain, chain->first, &move->step_link);
+    gw_dlist_insert(chain, chain->first, &move->step_link);
 }
 
 static void start_again(struct gw_move *move)
@@ -127,7 +127,7 @@ void gw_moves_recall(struct gw_rail *rail)
     GW_EACH (struct gw_move, move, &rail->posted, step_link) {
         allow_for_stray_packets(move);
         leave_rail(move);
-        gw_chain_append(&rail->fenced, &move->step_link);
+        gw_dlist_append(&rail->fenced, &move->step_link);
     }
 }
 
@@ -153,7 +153,7 @@ static void make_postable(struct gw_move *move)
         start_again(move);
         return;
     }
-    gw_chain_append(&move->rail->postable, &move->step_link);
+    gw_dlist_append(&move->rail->postable, &move->step_link);
     schedule(move->conn);
 }
 
@@ -169,7 +169,7 @@ static void copied(struct gw_buffer *buffer, int status)
 
 static void buffer_ready(struct gw_buffer_waiter *waiter, struct gw_buffer *buffer)
 {
-    struct gw_move *move = GW_OWNER(waiter, struct gw_move, waiter);
+    struct gw_move *move = GW_CONTAINER_OF(waiter, struct gw_move, waiter);
 
     move->buffer = buffer;
     buffer->holder = move;
@@ -292,8 +292,8 @@ static struct gw_move *next_waiting(struct gw_verbs_conn *conn)
                                  .slice = slice,
                                  .lifetime = GW_SLICE_LIFETIME,
                                  .waiter.ready = buffer_ready};
-        gw_chain_append(&conn->moves, &move->all_link);
-        gw_chain_append(&conn->waiting, &move->step_link);
+        gw_dlist_append(&conn->moves, &move->all_link);
+        gw_dlist_append(&conn->waiting, &move->step_link);
     }
     return GW_POP(&conn->waiting, struct gw_move, step_link);
 }
@@ -343,15 +343,15 @@ static int post_chain(struct gw_rail *rail)
         gw_work_add(move);
         bytes += move->slice->local.bytes;
         count++;
-        gw_chain_append(&rail->posted, &move->step_link);
+        gw_dlist_append(&rail->posted, &move->step_link);
     }
     if (count == 0)
         return -EAGAIN;
 
     uint64_t ticket;
     int status = gw_work_post(rail, flush_read, &ticket);
-    for (struct gw_link *at = rail->posted.last; count--; at = at->previous) {
-        move = GW_OWNER(at, struct gw_move, step_link);
+    for (struct gw_dlist_node *at = rail->posted.last; count--; at = at->previous) {
+        move = GW_CONTAINER_OF(at, struct gw_move, step_link);
         move->ticket = ticket;
         move->slice->target->posted++;
     }
@@ -411,7 +411,7 @@ uint64_t gw_moves_complete(struct gw_rail *rail, uint64_t ticket)
     struct gw_move *move;
 
     while ((move = GW_FIRST(&rail->posted, struct gw_move, step_link)) && move->ticket <= ticket) {
-        gw_chain_pop(&rail->posted);
+        gw_dlist_pop(&rail->posted);
         bytes += move->slice->local.bytes;
         rail->bytes_moved += move->slice->local.bytes;
         complete(move);

@@ -16,8 +16,8 @@ enum gw_bounce_state { GW_NO_BOUNCE, GW_BOUNCE_REQUESTED, GW_BOUNCE_IN_USE, GW_B
 
 struct gw_move {
     struct gw_verbs_conn *conn;
-    struct gw_link all_link;
-    struct gw_link step_link;
+    struct gw_dlist_node all_link;
+    struct gw_dlist_node step_link;
     struct gw_slice *slice;
     int attempts;
     int64_t lifetime; /* of a put that the peer has to scatter */

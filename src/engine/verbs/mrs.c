@@ -14,7 +14,7 @@ typedef _Atomic(struct gw_registration *) registration_slot; /* changed under th
 
 /* A key that peers can use exists only from gw_expose on, and has only the rights given there. */
 struct gw_mrs {
-    char reason[GW_SENTENCE_SIZE];
+    char reason[GW_ERROR_SIZE];
     _Atomic(struct gw_flush_buffer *) flush_buffer;
     struct port_mrs {
         registration_slot own;
@@ -32,7 +32,7 @@ struct proof {
 
 static int prove(struct gw_mr_self_test *self_test, enum gw_method method)
 {
-    struct proof *proof = GW_OWNER(self_test, struct proof, self_test);
+    struct proof *proof = GW_CONTAINER_OF(self_test, struct proof, self_test);
     return gw_flush_buffer_prepare(proof->region->node->verbs, proof->region->placement.device,
                                    proof->port, method, &proof->flush_buffer);
 }
@@ -63,7 +63,7 @@ static int pin(gw_region *region, int port, unsigned access, registration_slot *
 
 static void fall_back(gw_region *region)
 {
-    char refusal[GW_SENTENCE_SIZE];
+    char refusal[GW_ERROR_SIZE];
 
     snprintf(refusal, sizeof refusal, "%s", gw_error());
     if (gw_verbs_prepare_staging(region->node->verbs))

@@ -30,7 +30,7 @@ int gw_verbs_open(gw_node *node, const struct gw_options *options)
 /* Waking the loop is enough: it polls every busy rail on each turn. */
 static void on_completions(struct gw_watch *watch, uint32_t events)
 {
-    struct gw_port_watch *of = GW_OWNER(watch, struct gw_port_watch, completions);
+    struct gw_port_watch *of = GW_CONTAINER_OF(watch, struct gw_port_watch, completions);
 
     (void)events;
     gw_port_drain_wakeups(&of->verbs->ports[of->port]);
@@ -39,7 +39,7 @@ static void on_completions(struct gw_watch *watch, uint32_t events)
 /* Without this, both sides would learn of a dead port only when their retries had run out. */
 static void on_async_event(struct gw_watch *watch, uint32_t events)
 {
-    struct gw_port_watch *of = GW_OWNER(watch, struct gw_port_watch, async_events);
+    struct gw_port_watch *of = GW_CONTAINER_OF(watch, struct gw_port_watch, async_events);
 
     (void)events;
     if (gw_port_read_async_events(&of->verbs->ports[of->port]))

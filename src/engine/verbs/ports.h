@@ -29,9 +29,9 @@ struct gw_verbs {
     int abandoned_connectors; /* under the lock */
 
     /* The control thread's own. */
-    struct gw_chain conns;
-    struct gw_chain busy_rails;
-    struct gw_chain bounces; /* buffers that peers are using, oldest first */
+    struct gw_dlist conns;
+    struct gw_dlist busy_rails;
+    struct gw_dlist bounces; /* buffers that peers are using, oldest first */
 };
 
 int gw_verbs_open(gw_node *node, const struct gw_options *options);

@@ -45,7 +45,7 @@ static bool is_untried(const struct gw_rail *rail)
 
 static bool is_awaited(const struct gw_rail *rail)
 {
-    return rail->state == GW_RAIL_IDLE && (rail->wanted || rail->connected_link.chain);
+    return rail->state == GW_RAIL_IDLE && (rail->wanted || rail->connected_link.list);
 }
 
 static void add_cover(struct cover *cover, const struct gw_rail *rail)

@@ -62,7 +62,7 @@ void gw_rail_close(struct gw_rail *rail)
     rail->connector = NULL;
     gw_qp_close(rail->qp);
     rail->qp = NULL;
-    gw_unlink(&rail->busy_link);
+    gw_dlist_remove(&rail->busy_link);
 }
 
 static void record_fault(struct gw_rail *rail)
@@ -86,9 +86,9 @@ static void rest(struct gw_rail *rail)
 {
     rail->state = GW_RAIL_IDLE;
     rail->pause = GW_MIN(GW_MAX(2 * rail->pause, FIRST_PAUSE), LONGEST_PAUSE);
-    rail->due = gw_now() + (rail->connected_link.chain ? rail->pause
-                            : rail->tried              ? PAUSE_IF_NEVER_WORKED
-                                                       : PAUSE_FOR_A_PORT);
+    rail->due = gw_now() + (rail->connected_link.list ? rail->pause
+                            : rail->tried             ? PAUSE_IF_NEVER_WORKED
+                                                      : PAUSE_FOR_A_PORT);
     gw_moves_retry(rail);
     gw_verbs_schedule(rail->conn);
 }
@@ -106,7 +106,7 @@ void gw_rail_fail(struct gw_rail *rail)
 
 void gw_rails_fail_on_port(struct gw_verbs *verbs, int port)
 {
-    char cause[GW_SENTENCE_SIZE];
+    char cause[GW_ERROR_SIZE];
 
     snprintf(cause, sizeof cause, "%s", gw_error());
     GW_EACH (struct gw_verbs_conn, conn, &verbs->conns, verbs_link) {
@@ -124,7 +124,7 @@ void gw_rails_fail_on_port(struct gw_verbs *verbs, int port)
 
 static void on_down(struct gw_rail *rail, struct gw_reader *message)
 {
-    char cause[GW_SENTENCE_SIZE];
+    char cause[GW_ERROR_SIZE];
 
     rail->tried &= gw_read_u8(message) != 0;
     gw_read_text(message, cause, sizeof cause);
@@ -154,8 +154,8 @@ static void come_up(struct gw_rail *rail)
 
     gw_lock(conn->peer->node);
     rail->state = GW_RAIL_UP;
-    if (!rail->connected_link.chain)
-        gw_chain_append(&conn->connected_rails, &rail->connected_link);
+    if (!rail->connected_link.list)
+        gw_dlist_append(&conn->connected_rails, &rail->connected_link);
     gw_unlock(conn->peer->node);
     gw_verbs_schedule(conn);
 }
@@ -186,7 +186,7 @@ void gw_rail_try(struct gw_rail *rail)
 void gw_rail_want(struct gw_rail *rail)
 {
     if (rail->state != GW_RAIL_IDLE || rail->wanted || rail->affinity < 0 ||
-        rail->connected_link.chain)
+        rail->connected_link.list)
         return;
     rail->wanted = true;
     if (rail->conn->leads)
@@ -215,7 +215,7 @@ static void on_address(struct gw_rail *rail, struct gw_reader *message)
 
 static void connected(struct gw_task *task)
 {
-    struct gw_rail *rail = GW_OWNER(task, struct gw_rail, connected);
+    struct gw_rail *rail = GW_CONTAINER_OF(task, struct gw_rail, connected);
     bool leads = rail->conn->leads;
     uint64_t ticket;
 
@@ -278,9 +278,9 @@ int gw_on_rail(gw_peer *peer, struct gw_reader *message)
 
 void gw_rail_watch(struct gw_rail *rail)
 {
-    if (rail->busy_link.chain)
+    if (rail->busy_link.list)
         return;
-    gw_chain_append(&rail->conn->verbs->busy_rails, &rail->busy_link);
+    gw_dlist_append(&rail->conn->verbs->busy_rails, &rail->busy_link);
     rail->rate.last_progress = gw_now();
 }
 
@@ -303,7 +303,7 @@ static int poll_rail(struct gw_rail *rail)
         rail->pause = 0;
     }
     if (!rail->posted.first)
-        gw_unlink(&rail->busy_link);
+        gw_dlist_remove(&rail->busy_link);
     else if (gw_moves_are_overdue(rail, now - rail->rate.last_progress))
         return gw_fail(-EIO, "RDMA on %s has stopped completing", port_of(rail)->device);
     return 0;

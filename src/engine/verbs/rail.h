@@ -29,7 +29,7 @@ struct gw_rail {
     int far_port;
     int affinity; /* of the two addresses; -1 if they cannot reach each other */
     _Atomic enum gw_rail_state state;
-    struct gw_link connected_link;
+    struct gw_dlist_node connected_link;
     _Atomic uint64_t bytes_moved;
     _Atomic uint64_t failures;
 
@@ -42,10 +42,10 @@ struct gw_rail {
     int64_t due;   /* during a probe its deadline; when idle, the earliest time for the next */
     int64_t pause; /* before trying again one that has worked */
 
-    struct gw_link busy_link; /* while work is posted */
-    struct gw_chain postable;
-    struct gw_chain posted;
-    struct gw_chain fenced;
+    struct gw_dlist_node busy_link; /* while work is posted */
+    struct gw_dlist postable;
+    struct gw_dlist posted;
+    struct gw_dlist fenced;
     uint32_t moves;
     struct gw_rate rate;
 };
@@ -63,7 +63,7 @@ void gw_rail_try(struct gw_rail *rail);
 /* For either side: it would serve a transfer better than those that are up. */
 void gw_rail_want(struct gw_rail *rail);
 
-/* The cause is gw_error's sentence. */
+/* The cause is gw_error's message. */
 void gw_rail_fail(struct gw_rail *rail);
 void gw_rails_fail_on_port(struct gw_verbs *verbs, int port);
 /* With no message to the peer, when the connection ends. */

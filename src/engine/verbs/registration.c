@@ -114,7 +114,7 @@ static int try_method(const struct job *job, enum gw_method method, struct gw_re
 
 static int try_both_methods(const struct job *job, struct gw_registration *made)
 {
-    char no_dmabuf[GW_SENTENCE_SIZE / 2];
+    char no_dmabuf[GW_ERROR_SIZE / 2];
 
     int first = try_method(job, GW_BY_DMABUF, made);
     if (first == 0)

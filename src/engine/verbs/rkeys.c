@@ -9,7 +9,7 @@
 
 #include <stdlib.h>
 
-#define FIXED_SIZE (GW_SENTENCE_SIZE + 16)
+#define FIXED_SIZE (GW_ERROR_SIZE + 16)
 #define PORT_SIZE 15
 #define PART_SIZE (sizeof(uint64_t) + sizeof(uint32_t))
 

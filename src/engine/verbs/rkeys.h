@@ -14,7 +14,7 @@ struct gw_rkeys {
         struct gw_chunks chunks;
         struct gw_spot flush; /* on the region's device; address 0 for host memory */
     } ports[GW_MAX_RDMA_PORTS];
-    char reason[GW_SENTENCE_SIZE]; /* why some port has none */
+    char reason[GW_ERROR_SIZE]; /* why some port has none */
 };
 
 /* With the lock held. The caller frees the bytes. `direct` says whether they hold any key. */

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Turns moves into work requests: one for each run that is unbroken, under one key, at both ends.
+/*
+ * Turns moves into work requests: one for each run that is unbroken, under one key, at both ends.
  */
 #ifndef GW_ENGINE_VERBS_WORK_H
 #define GW_ENGINE_VERBS_WORK_H

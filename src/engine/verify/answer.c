@@ -19,7 +19,7 @@ struct answer {
 
 static void hashed(struct gw_digest *digest, int status)
 {
-    struct answer *answer = GW_OWNER(digest, struct answer, digest);
+    struct answer *answer = GW_CONTAINER_OF(digest, struct answer, digest);
     gw_peer *peer = answer->peer;
     struct gw_message message;
     struct gw_writer *writer = gw_answer_start(&message, GW_CHECKED, answer->slot, status);

@@ -77,7 +77,7 @@ static void half_ended(struct gw_check *check, int status)
 
 static void hashed_here(struct gw_digest *digest, int status)
 {
-    struct gw_check *check = GW_OWNER(digest, struct gw_check, digest);
+    struct gw_check *check = GW_CONTAINER_OF(digest, struct gw_check, digest);
     gw_peer *peer = check->request->peer;
 
     gw_lock(peer->node);
@@ -148,7 +148,7 @@ static void ask(struct gw_check *check)
     request->checks++;
     request->bytes_left -= check->local.bytes;
     if (request->bytes_left == 0)
-        gw_unlink(&request->queue_link);
+        gw_dlist_remove(&request->queue_link);
     gw_digest_start(peer->node, &check->digest);
 }
 
@@ -172,14 +172,14 @@ void gw_checks_start(gw_request *request)
 {
     request->cursor = (struct gw_cursor){0};
     request->bytes_left = request->bytes;
-    gw_chain_append(&request->peer->checks.waiting, &request->queue_link);
+    gw_dlist_append(&request->peer->checks.waiting, &request->queue_link);
     ask_more(request->peer);
 }
 
 int gw_on_checked(gw_peer *peer, struct gw_reader *message)
 {
     uint8_t slot = gw_read_u8(message);
-    int status = gw_read_outcome(message);
+    int status = gw_read_status(message);
 
     gw_lock(peer->node);
     struct gw_check *check = slot < GW_CHECK_SLOTS ? peer->checks.slots[slot] : NULL;

@@ -7,8 +7,8 @@
 #ifndef GW_ENGINE_VERIFY_CHECK_H
 #define GW_ENGINE_VERIFY_CHECK_H
 
-#include "base/chain.h"
 #include "base/codec.h"
+#include "base/dlist.h"
 #include "gpuwire.h"
 
 /* Iovs that one peer may be asked about at once. It is part of the protocol. */
@@ -16,7 +16,7 @@
 
 /* A connection's, under the lock. */
 struct gw_checks {
-    struct gw_chain waiting; /* requests with stretches yet to ask about */
+    struct gw_dlist waiting; /* requests with stretches yet to ask about */
     struct gw_check *slots[GW_CHECK_SLOTS];
     int answers_owed;
 };

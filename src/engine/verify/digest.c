@@ -60,7 +60,7 @@ static void gather(struct gw_buffer *buffer, const struct gw_iov *iov)
 
 static void buffer_ready(struct gw_buffer_waiter *waiter, struct gw_buffer *buffer)
 {
-    struct gw_digest *digest = GW_OWNER(waiter, struct gw_digest, waiter);
+    struct gw_digest *digest = GW_CONTAINER_OF(waiter, struct gw_digest, waiter);
     bool on_device = gw_buffer_can_sum(buffer, digest->iov);
 
     buffer->holder = digest;
@@ -70,11 +70,11 @@ static void buffer_ready(struct gw_buffer_waiter *waiter, struct gw_buffer *buff
 
 static void run(struct gw_task *task)
 {
-    struct gw_digest *digest = GW_OWNER(task, struct gw_digest, task);
+    struct gw_digest *digest = GW_CONTAINER_OF(task, struct gw_digest, task);
     struct gw_worker *worker = digest->worker;
 
     if (worker->digests_running == AT_ONCE) {
-        gw_chain_append(&worker->digests, &digest->link);
+        gw_dlist_append(&worker->digests, &digest->link);
     } else {
         worker->digests_running++;
         gw_bounce_pool_wait(worker->pool, &digest->waiter);

@@ -14,7 +14,7 @@ struct gw_digest {
 
     struct gw_worker *worker;
     struct gw_task task;
-    struct gw_link link;
+    struct gw_dlist_node link;
     struct gw_buffer_waiter waiter;
 };
 

@@ -102,7 +102,8 @@ int gw_cu_primary_context(int index, gw_cu_context *context)
     return status;
 }
 
-/* While the application captures a graph, most calls from a thread in another mode would spoil it.
+/*
+ * While the application captures a graph, most calls from a thread in another mode would spoil it.
  */
 static _Thread_local int callers_capture_mode;
 

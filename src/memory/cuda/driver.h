@@ -153,7 +153,7 @@ bool gw_cu_loaded(void);
 /* Loads and starts the driver. -ENODEV says that it, or any card, is absent. */
 int gw_cu_start(void);
 
-/* Turns a driver result into 0, or a negative errno with a sentence that names the call. */
+/* Turns a driver result into 0, or a negative errno with a message that names the call. */
 int gw_cu_check(int result, const char *call);
 #define GW_CU(call, ...) gw_cu_check(gw_cu.call(__VA_ARGS__), #call)
 

@@ -34,7 +34,7 @@ static int check(int result, const char *call)
 #define NVML(call, ...) \
     (nvml.call ? check(nvml.call(__VA_ARGS__), #call) : gw_fail(-ENOTSUP, "NVML lacks " #call))
 
-static struct gw_outcome started;
+static struct gw_saved_status started;
 
 static void start_once(void)
 {
@@ -43,7 +43,7 @@ static void start_once(void)
                                                    GW_NVML_CALLS(SYMBOL)};
 
     int status = gw_library_bind("libnvidia-ml.so.1", symbols, GW_COUNT(symbols));
-    gw_outcome_keep(&started, status ? status : check(nvml.nvmlInit_v2(), "nvmlInit_v2"));
+    gw_status_save(&started, status ? status : check(nvml.nvmlInit_v2(), "nvmlInit_v2"));
 }
 
 static int start(void)
@@ -51,7 +51,7 @@ static int start(void)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
     pthread_once(&once, start_once);
-    return gw_outcome_raise(&started);
+    return gw_status_restore(&started);
 }
 
 static bool begins(const char *text, const char *prefix)

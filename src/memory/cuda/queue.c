@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "memory/cuda/queue.h"
 
-#include "base/chain.h"
 #include "base/clock.h"
+#include "base/dlist.h"
 #include "base/error.h"
 #include "base/numbers.h"
 #include "memory/cuda/driver.h"
@@ -42,7 +42,7 @@ struct slot {
 
 /* Freeing device memory waits for the whole device, so a closed table is kept for another list. */
 struct gw_table {
-    struct gw_link link;
+    struct gw_dlist_node link;
     struct gw_queue *queue;
     gw_cu_pointer pieces;
     size_t capacity;
@@ -54,11 +54,11 @@ struct gw_queue {
     struct gw_queue_shape shape;
     gw_cu_stream stream;
     const struct gw_cu_kernel *kernel; /* NULL, with a reason, if there is none */
-    char no_kernel[GW_SENTENCE_SIZE];
+    char no_kernel[GW_ERROR_SIZE];
     void *pinned;
     gw_cu_pointer scratch; /* or 0; the stream orders its uses */
     pthread_mutex_t lock;  /* guards spare_tables */
-    struct gw_chain spare_tables;
+    struct gw_dlist spare_tables;
     struct slot slots[];
 };
 
@@ -323,7 +323,7 @@ static struct gw_table *find_spare(struct gw_queue *queue, size_t capacity)
     pthread_mutex_lock(&queue->lock);
     GW_EACH (struct gw_table, table, &queue->spare_tables, link) {
         if (table->capacity == capacity) {
-            gw_unlink(&table->link);
+            gw_dlist_remove(&table->link);
             found = table;
             break;
         }
@@ -387,6 +387,6 @@ void gw_cu_table_close(struct gw_table *table)
     struct gw_queue *queue = table->queue;
 
     pthread_mutex_lock(&queue->lock);
-    gw_chain_append(&queue->spare_tables, &table->link);
+    gw_dlist_append(&queue->spare_tables, &table->link);
     pthread_mutex_unlock(&queue->lock);
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "memory/cuda/share.h"
 
-#include "base/chain.h"
+#include "base/dlist.h"
 #include "base/numbers.h"
 #include "memory/cuda/driver.h"
 #include "memory/vendor/share.h"
@@ -82,7 +82,7 @@ static int unmap_parts(void *stitched)
 
 static void close_parts(struct gw_import *import)
 {
-    struct stitched *ours = GW_OWNER(import, struct stitched, import);
+    struct stitched *ours = GW_CONTAINER_OF(import, struct stitched, import);
 
     gw_vendor_release(&gw_cu_vendor, ours->index, unmap_parts, ours);
     free(ours->sizes);
@@ -150,7 +150,7 @@ int gw_cu_map_parts(int index, const struct gw_share *share, uint64_t length,
     int status = *import ? 0 : reserve(index, share, length, import);
     if (status)
         return status;
-    struct stitched *ours = GW_OWNER(*import, struct stitched, import);
+    struct stitched *ours = GW_CONTAINER_OF(*import, struct stitched, import);
     status = map_by_descriptors(ours, share, memory);
     *done = ours->mapped;
     return status;

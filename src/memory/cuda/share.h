@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Mappings of the virtual memory calls, shared between processes by descriptor. All in a context.
+/*
+ * Mappings of the virtual memory calls, shared between processes by descriptor. All in a context.
  */
 #ifndef GW_MEMORY_CUDA_SHARE_H
 #define GW_MEMORY_CUDA_SHARE_H

@@ -18,7 +18,7 @@
 #define FIELD(symbol, parameters, optional) int(*symbol) parameters;
 struct smi {
     GW_RSMI_CALLS(FIELD)
-    struct gw_outcome started;
+    struct gw_saved_status started;
 };
 
 static struct smi amd;
@@ -57,7 +57,7 @@ static void start(struct smi *smi, const struct gw_library *library, uint64_t fl
     const struct gw_symbol symbols[] = {GW_RSMI_CALLS(SYMBOL)};
 
     int status = gw_library_find(library, symbols, GW_COUNT(symbols));
-    gw_outcome_keep(&smi->started, status ? status : SMI(smi, rsmi_init, flags));
+    gw_status_save(&smi->started, status ? status : SMI(smi, rsmi_init, flags));
 }
 
 static void start_amd(void)
@@ -84,7 +84,7 @@ static int hip_find(struct gw_card *card)
     const struct smi *smi = smi_of(card);
     uint32_t count = 0;
 
-    int status = gw_outcome_raise(&smi->started);
+    int status = gw_status_restore(&smi->started);
     if (status == 0)
         status = SMI(smi, rsmi_num_monitor_devices, &count);
     if (status)

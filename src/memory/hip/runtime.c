@@ -92,7 +92,8 @@ int gw_hip_check(int result, const char *call)
                    text ? text : "unknown", result);
 }
 
-/* While the application captures a graph, most calls from a thread in another mode would spoil it.
+/*
+ * While the application captures a graph, most calls from a thread in another mode would spoil it.
  */
 static void exchange_capture_mode(void)
 {
@@ -189,14 +190,14 @@ static int choose(struct runtime *runtime, enum gw_memory kind)
 
 int gw_hip_start(enum gw_memory kind)
 {
-    struct gw_outcome usual;
+    struct gw_saved_status usual;
 
     if (*runtime_of(kind))
         return 0;
-    gw_outcome_keep(&usual, choose(kind == GW_MEMORY_DCU ? &dtk : &rocm, kind));
+    gw_status_save(&usual, choose(kind == GW_MEMORY_DCU ? &dtk : &rocm, kind));
     if (usual.status && choose(kind == GW_MEMORY_DCU ? &rocm : &dtk, kind) == 0)
         return 0;
-    return gw_outcome_raise(&usual);
+    return gw_status_restore(&usual);
 }
 
 /* The numbers of memory types differ between versions. Only host memory has a host address. */

@@ -143,7 +143,7 @@ bool gw_hip_owns(enum gw_memory kind, const void *memory, gw_hip_pointer *pointe
 int gw_hip_enter(enum gw_memory kind, int index);
 void gw_hip_leave(void);
 
-/* Turns a result into 0, or a negative errno with a sentence that names the call. */
+/* Turns a result into 0, or a negative errno with a message that names the call. */
 int gw_hip_check(int result, const char *call);
 #define GW_HIP(call, ...) gw_hip_check(gw_hip->call(__VA_ARGS__), #call)
 

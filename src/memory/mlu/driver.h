@@ -91,7 +91,7 @@ bool gw_cn_loaded(void);
 /* Loads and starts the driver. -ENODEV says that it, or any card, is absent. */
 int gw_cn_start(void);
 
-/* Turns a driver result into 0, or a negative errno with a sentence that names the call. */
+/* Turns a driver result into 0, or a negative errno with a message that names the call. */
 int gw_cn_check(int result, const char *call);
 #define GW_CN(call, ...) gw_cn_check(gw_cn.call(__VA_ARGS__), #call)
 

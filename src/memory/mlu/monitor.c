@@ -21,7 +21,7 @@ static struct {
     GW_CNDEV_CALLS(FIELD)
 } cndev;
 
-static struct gw_outcome started;
+static struct gw_saved_status started;
 
 static int check(int result, const char *call)
 {
@@ -44,7 +44,7 @@ static void start(void)
                                               .folders = {"lib64"}};
 
     int status = gw_library_find(&library, symbols, GW_COUNT(symbols));
-    gw_outcome_keep(&started, status ? status : CNDEV(cndevInit, 0));
+    gw_status_save(&started, status ? status : CNDEV(cndevInit, 0));
 }
 
 /* A job's two lists are narrowed only in step. Otherwise it would run on unclaimed cards. */
@@ -65,7 +65,7 @@ static int mlu_find(struct gw_card *card)
     int32_t device = 0;
 
     pthread_once(&once, start);
-    int status = gw_outcome_raise(&started);
+    int status = gw_status_restore(&started);
     if (status == 0)
         status = CNDEV(cndevGetDeviceHandleByPciBusId, card->info.pci_address, &device);
     card->handle = (uint32_t)device;

@@ -12,7 +12,8 @@
 void bad_hosts_mark(const struct survey *survey, bool (*is_bad)(const struct pair *),
                     bool (*is_surely_bad)(const struct pair *), bool *bad);
 
-/* Their names. One that a shell would not take as a plain word is no Slurm node's, and is left out.
+/*
+ * Their names. One that a shell would not take as a plain word is no Slurm node's, and is left out.
  */
 json_t *bad_hosts_list(const struct survey *survey, const bool *bad);
 

@@ -4,9 +4,9 @@
 #include "base/numbers.h"
 #include "cluster/ranges.h"
 #include "tools/check/bad_hosts.h"
-#include "tools/check/culprit.h"
-#include "tools/check/judge.h"
-#include "tools/check/orders.h"
+#include "tools/check/baseline.h"
+#include "tools/check/fault_location.h"
+#include "tools/check/rpc.h"
 
 #include <string.h>
 
@@ -101,7 +101,8 @@ static void find_absent(const struct survey *survey, enum rank_state state,
             phrase("%s: %s", say_ranks(survey, chosen).text, rest ? "other causes" : rank->error),
             list_chosen(survey, chosen));
         list->fail = true;
-        /* What breaks every rank, such as a wrong option or a site's firewall, is no host's fault.
+        /*
+         * What breaks every rank, such as a wrong option or a site's firewall, is no host's fault.
          */
         if (any_is_present(survey) && !(rank->unreachable && is_root_cut_off(survey)))
             blame(survey, chosen, list);
@@ -246,13 +247,13 @@ static struct phrase say_slower_path(const struct survey *survey, const struct p
 static struct phrase say_slowness(const struct survey *survey, const struct pair *pair)
 {
     struct phrase rate = say_figure(pair->gb_per_s);
-    struct phrase best = say_figure(judge_yardstick(pair));
+    struct phrase best = say_figure(baseline_yardstick(pair));
 
-    if (judge_lags(pair))
+    if (baseline_lags(pair))
         return phrase("%s GB/s and %s us, where like pairs reach %s GB/s and %s us", rate.text,
                       say_figure(pair->p50_us).text, best.text,
                       say_figure(pair->group->p50_us).text);
-    if (judge_trails(pair))
+    if (baseline_trails(pair))
         return phrase("%s GB/s, where like pairs reach %s", rate.text, best.text);
     return phrase("%s GB/s, where --min-rate asks for %s", rate.text,
                   say_figure(survey->min_gb_per_s).text);
@@ -279,7 +280,7 @@ static const struct fault {
     const char *kind;
     const char *pairs;
     bool (*is)(const struct pair *);
-    bool (*is_evidence)(const struct pair *); /* towards a culprit */
+    bool (*is_evidence)(const struct pair *); /* towards a fault location */
     bool (*fails)(const struct pair *);       /* without --strict */
     struct phrase (*say)(const struct survey *, const struct pair *);
 } faults[] = {
@@ -291,39 +292,42 @@ static const struct fault {
     {"slow", "slow pairs", pair_is_slow, is_or_may_be_slow, pair_is_slow, say_slowness},
 };
 
-static void add_culprit(const struct survey *survey, const struct fault *fault,
-                        const struct culprit *culprit, json_t *findings)
+static void add_fault_location(const struct survey *survey, const struct fault *fault,
+                               const struct fault_location *fault_location, json_t *findings)
 {
     static const char *const kinds[] = {"rank", "node", "link"};
-    const struct rank *rank = &survey->ranks[culprit->rank];
-    const struct rank *other = &survey->ranks[culprit->other];
+    const struct rank *rank = &survey->ranks[fault_location->rank];
+    const struct rank *other = &survey->ranks[fault_location->other];
     int all = survey_count(survey, fault->is_evidence);
     const char *pairs =
         all > survey_count(survey, fault->is) ? "slow or unconfirmed pairs" : fault->pairs;
-    struct phrase share = culprit->pairs == all
+    struct phrase share = fault_location->pairs == all
                               ? phrase("all %d %s", all, pairs)
-                              : phrase("%d of the %d %s", culprit->pairs, all, pairs);
-    const char *role = !culprit->received ? ", always as the sender"
-                       : !culprit->sent   ? ", always as the receiver"
-                                          : "";
+                              : phrase("%d of the %d %s", fault_location->pairs, all, pairs);
+    const char *role = !fault_location->received ? ", always as the sender"
+                       : !fault_location->sent   ? ", always as the receiver"
+                                                 : "";
     struct phrase text;
     bool chosen[GW_MAX_RANKS];
 
     for (int i = 0; i < survey->rank_count; i++)
-        chosen[i] = culprit->kind == CULPRIT_RANK ? i == culprit->rank
-                                                  : survey->ranks[i].node == rank->node ||
-                                                        (culprit->kind == CULPRIT_LINK &&
-                                                         survey->ranks[i].node == other->node);
-    if (culprit->kind == CULPRIT_RANK)
-        text = phrase("%s is in %s%s", say_rank(survey, culprit->rank).text, share.text, role);
-    else if (culprit->kind == CULPRIT_NODE)
+        chosen[i] = fault_location->kind == FAULT_LOCATION_RANK
+                        ? i == fault_location->rank
+                        : survey->ranks[i].node == rank->node ||
+                              (fault_location->kind == FAULT_LOCATION_LINK &&
+                               survey->ranks[i].node == other->node);
+    if (fault_location->kind == FAULT_LOCATION_RANK)
+        text =
+            phrase("%s is in %s%s", say_rank(survey, fault_location->rank).text, share.text, role);
+    else if (fault_location->kind == FAULT_LOCATION_NODE)
         text = phrase("host %s (%s) is in %s%s", rank->host,
                       gw_list_ranks(chosen, survey->rank_count).text, share.text, role);
     else
-        text = phrase("%s run %s %s %s %s", share.text, culprit->received ? "between" : "from",
-                      rank->host, culprit->received ? "and" : "to", other->host);
+        text =
+            phrase("%s run %s %s %s %s", share.text, fault_location->received ? "between" : "from",
+                   rank->host, fault_location->received ? "and" : "to", other->host);
     json_object_set_new(add(findings, fault->kind, text, list_chosen(survey, chosen)), "common",
-                        json_string(kinds[culprit->kind]));
+                        json_string(kinds[fault_location->kind]));
 }
 
 static void find_pairs(const struct survey *survey, const struct fault *fault, bool strict,
@@ -331,17 +335,18 @@ static void find_pairs(const struct survey *survey, const struct fault *fault, b
 {
     bool (*fails)(const struct pair *) = strict ? fault->is : fault->fails;
     json_t *findings = list->all;
-    struct culprit culprits[MAX_CULPRITS];
+    struct fault_location fault_locations[MAX_FAULT_LOCATIONS];
     int count = survey_count(survey, fault->is);
-    int culprit_count = count ? find_culprits(survey, fault->is_evidence, fault->is, culprits) : 0;
+    int fault_location_count =
+        count ? find_fault_locations(survey, fault->is_evidence, fault->is, fault_locations) : 0;
     int listed = 0;
 
     if (survey_count(survey, fails) > 0) {
         list->fail = true;
         bad_hosts_mark(survey, fault->is_evidence, fails, list->bad_nodes);
     }
-    for (int i = 0; i < culprit_count; i++)
-        add_culprit(survey, fault, &culprits[i], findings);
+    for (int i = 0; i < fault_location_count; i++)
+        add_fault_location(survey, fault, &fault_locations[i], findings);
     for (const struct pair *at = survey->pairs; listed < GW_MIN(count, MOST_LISTED); at++) {
         if (!fault->is(at))
             continue;

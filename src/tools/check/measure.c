@@ -3,7 +3,7 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
-#include "tools/check/orders.h"
+#include "tools/check/rpc.h"
 #include "tools/common/timing.h"
 
 #include <errno.h>

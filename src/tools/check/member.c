@@ -6,7 +6,7 @@
 #include "base/quantity.h"
 #include "tools/check/alarm.h"
 #include "tools/check/inventory.h"
-#include "tools/check/orders.h"
+#include "tools/check/rpc.h"
 #include "tools/common/protocol.h"
 
 #include <errno.h>
@@ -105,9 +105,9 @@ static int allocate(gw_node *node, struct buffer *buffer, struct gw_device devic
     return result ? result : gw_register(node, buffer->memory, bytes, &where, &buffer->region);
 }
 
-static int prepare(struct member *member, json_t *order, json_t *answer)
+static int prepare(struct member *member, json_t *rpc, json_t *answer)
 {
-    uint64_t bytes = (uint64_t)json_integer_value(json_object_get(order, "bytes"));
+    uint64_t bytes = (uint64_t)json_integer_value(json_object_get(rpc, "bytes"));
     struct gw_options options = options_for_node(member->options);
     struct gw_device_info info = {.size = sizeof info};
     const char *host = member->on_loopback && !options.interface ? LOOPBACK : "";
@@ -134,7 +134,7 @@ static int prepare(struct member *member, json_t *order, json_t *answer)
                                    .verify = member->options->verify};
     const char *address = gw_address(member->node);
     set_text(answer, "address", options.interface ? address : strrchr(address, ':'));
-    if (json_is_true(json_object_get(order, "rdma")) && !is_started_rank())
+    if (json_is_true(json_object_get(rpc, "rdma")) && !is_started_rank())
         json_object_set_new(answer, "rdma", inventory_rdma(&options));
     return STATUS_OK;
 }
@@ -153,25 +153,25 @@ void member_close(struct member *member)
 
 /* ---- Testing a pair ---- */
 
-static int reach(struct member *member, json_t *order, json_t *answer)
+static int reach(struct member *member, json_t *rpc, json_t *answer)
 {
     const char *address;
     json_int_t seed;
     int limit_ms;
 
-    if (json_unpack(order, "{ss sI si}", "address", &address, "seed", &seed, "limit_ms", &limit_ms))
-        return FAIL("rank 0's order makes no sense");
+    if (json_unpack(rpc, "{ss sI si}", "address", &address, "seed", &seed, "limit_ms", &limit_ms))
+        return FAIL("rank 0's request makes no sense");
     int64_t start = gw_now();
     int status = probe_reach(&member->probe, address, limit_ms, (uint64_t)seed);
     json_object_set_new(answer, "ms", json_integer((gw_now() - start) / GW_MS));
     return status;
 }
 
-static int measure(struct member *member, json_t *order, json_t *answer)
+static int measure(struct member *member, json_t *rpc, json_t *answer)
 {
     struct figures figures;
 
-    if (probe_measure(&member->probe, json_number_value(json_object_get(order, "prove")), &figures))
+    if (probe_measure(&member->probe, json_number_value(json_object_get(rpc, "prove")), &figures))
         return STATUS_FAILED;
     /* clang-format off */
     json_t *fields = json_pack("{si si sf sf sf sf}",
@@ -188,45 +188,45 @@ static int measure(struct member *member, json_t *order, json_t *answer)
     return STATUS_OK;
 }
 
-static int inspect(struct member *member, json_t *order)
+static int inspect(struct member *member, json_t *rpc)
 {
-    json_t *seed = json_object_get(order, "seed");
+    json_t *seed = json_object_get(rpc, "seed");
     struct image data = {.seed = (uint64_t)json_integer_value(seed)};
 
     hang_up_on_callers(member->node);
     return seed ? image_check(&data, &member->inbox) : STATUS_OK;
 }
 
-static bool says(json_t *order, const char *what)
+static bool says(json_t *rpc, const char *what)
 {
-    const char *said = text_of(order, "do");
+    const char *said = text_of(rpc, "do");
     return said && strcmp(said, what) == 0;
 }
 
-json_t *member_obey(struct member *member, json_t *order)
+json_t *member_obey(struct member *member, json_t *rpc)
 {
-    if (says(order, "wait") || says(order, "end"))
+    if (says(rpc, "wait") || says(rpc, "end"))
         return NULL;
     json_t *answer = json_object();
     int status = STATUS_OK;
 
     alarm_set(longest_silence_ns(member->options->timeout_ms));
-    if (says(order, "introduce") && !is_started_rank())
+    if (says(rpc, "introduce") && !is_started_rank())
         introduce(member, answer);
-    else if (says(order, "list"))
+    else if (says(rpc, "list"))
         status = list_devices(member, answer);
-    else if (says(order, "start") && !is_started_rank())
-        status = started_ranks_start(&member->started, member->options, order, answer);
-    else if (says(order, "prepare") && !member->node)
-        status = prepare(member, order, answer);
-    else if (says(order, "reach") && member->probe.node)
-        status = reach(member, order, answer);
-    else if (says(order, "measure") && member->probe.peer)
-        status = measure(member, order, answer);
-    else if (says(order, "inspect") && member->probe.node)
-        status = inspect(member, order);
+    else if (says(rpc, "start") && !is_started_rank())
+        status = started_ranks_start(&member->started, member->options, rpc, answer);
+    else if (says(rpc, "prepare") && !member->node)
+        status = prepare(member, rpc, answer);
+    else if (says(rpc, "reach") && member->probe.node)
+        status = reach(member, rpc, answer);
+    else if (says(rpc, "measure") && member->probe.peer)
+        status = measure(member, rpc, answer);
+    else if (says(rpc, "inspect") && member->probe.node)
+        status = inspect(member, rpc);
     else
-        status = FAIL("rank 0's order is unknown here: run the same gpuwire on every host");
+        status = FAIL("rank 0's request is unknown here: run the same gpuwire on every host");
     alarm_clear();
     if (status)
         set_text(answer, "error", report_take_cause().text);
@@ -271,15 +271,15 @@ static int hear(struct follower *follower, const struct gw_event *event)
     if (event->type != GW_EVENT_NOTIFICATION)
         return STATUS_OK;
 
-    json_t *order = protocol_read(event);
+    json_t *rpc = protocol_read(event);
     follower->leader = event->peer;
-    follower->dismissed = says(order, "end");
-    follower->verdict = json_is_true(json_object_get(order, "ok")) ? STATUS_OK : STATUS_FAILED;
-    json_t *answer = ending_signal ? NULL : member_obey(follower->member, order);
+    follower->dismissed = says(rpc, "end");
+    follower->verdict = json_is_true(json_object_get(rpc, "ok")) ? STATUS_OK : STATUS_FAILED;
+    json_t *answer = ending_signal ? NULL : member_obey(follower->member, rpc);
     if (answer && !ending_signal)
         protocol_send(event->peer, json_incref(answer), 0, NULL);
     json_decref(answer);
-    json_decref(order);
+    json_decref(rpc);
     follower->heard_ns = gw_now();
     return STATUS_OK;
 }

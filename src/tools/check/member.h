@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* What every rank does: it holds two buffers on its device, and carries out orders. */
+/* What every rank does: it holds two buffers on its device, and carries out RPCs. */
 #ifndef GW_TOOLS_CHECK_MEMBER_H
 #define GW_TOOLS_CHECK_MEMBER_H
 
@@ -29,8 +29,8 @@ struct escaped member_host(const struct member *member);
 /* Listens within --ports. */
 int member_listen(const struct member *member, gw_node *node, const char *host);
 
-/* See orders.h. Gives the answer, or NULL for an order that has none. */
-json_t *member_obey(struct member *member, json_t *order);
+/* See rpc.h. Gives the answer, or NULL for an RPC that has none. */
+json_t *member_obey(struct member *member, json_t *rpc);
 
 /* Obeys rank 0, which calls on `control`, until it ends the check or is lost. Gives the verdict. */
 int member_follow(struct member *member, gw_node *control, bool *dismissed);

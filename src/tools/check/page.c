@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* The HTML report: one file, with no script and nothing to fetch. */
+#include "tools/check/baseline.h"
 #include "tools/check/grid.h"
-#include "tools/check/judge.h"
 #include "tools/check/output.h"
 
 #include <math.h>
@@ -199,7 +199,8 @@ static void write_groups(FILE *page, const struct survey *survey)
     for (const struct group *at = survey->groups; at < survey->groups + survey->group_count; at++)
         put(page, "<tr><td>$<td>$<td>$<td>$<td>$<td>$\n", say_group(survey, at).text,
             say_path(at->first).text, phrase("%d", at->pairs).text,
-            say_figure(judge_best_rate(at)).text, say_figure(at->p50_us).text, at->first->reason);
+            say_figure(baseline_best_rate(at)).text, say_figure(at->p50_us).text,
+            at->first->reason);
     put(page, "</table>\n<p><small>The figures are those of the best pairs. "
               "GB is 10<sup>9</sup> bytes; latency is the median time of an 8-byte put. "
               "Point at a cell of a map for its pair.</small></p>\n");

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "tools/check/setup.h"
 
-#include "tools/check/orders.h"
+#include "tools/check/rpc.h"
 #include "tools/check/words.h"
 
 #include <string.h>
@@ -14,17 +14,17 @@ static void set_broken(struct survey *survey, struct rank *rank, const char *err
     }
 }
 
-/* Consumes the order. A rank whose answer has an error, or lacks the text `needed`, is broken. */
-static void order_all(struct team *team, json_t *order, const char *needed)
+/* Consumes the RPC. A rank whose answer has an error, or lacks the text `needed`, is broken. */
+static void call_all(struct rank_conns *rank_conns, json_t *rpc, const char *needed)
 {
-    struct survey *survey = team->survey;
+    struct survey *survey = rank_conns->survey;
 
     for (int i = 0; i < survey->rank_count; i++)
-        team_order(team, i, json_incref(order));
-    json_decref(order);
-    team_collect(team);
+        rank_conns_send(rank_conns, i, json_incref(rpc));
+    json_decref(rpc);
+    rank_conns_collect(rank_conns);
     for (int i = 0; i < survey->rank_count; i++) {
-        json_t *answer = team->lines[i].answer;
+        json_t *answer = rank_conns->lines[i].answer;
         const char *error = text_of(answer, "error");
         if (error || (answer && !text_of(answer, needed)))
             set_broken(survey, &survey->ranks[i], error ? error : NONSENSE);
@@ -42,16 +42,16 @@ static int number_of(json_t *numbers, const char *key)
 }
 
 /* Before any driver is called, so that a rank which hangs or crashes there has a host. */
-static void learn_hosts(struct team *team)
+static void learn_hosts(struct rank_conns *rank_conns)
 {
-    struct survey *survey = team->survey;
+    struct survey *survey = rank_conns->survey;
     json_t *machines = json_object();
     json_t *nodes = json_object();
 
-    order_all(team, json_pack("{ss}", "do", "introduce"), "host");
-    team_hear_unreachable(team);
+    call_all(rank_conns, json_pack("{ss}", "do", "introduce"), "host");
+    rank_conns_hear_unreachable(rank_conns);
     for (int i = 0; i < survey->rank_count; i++) {
-        json_t *answer = team->lines[i].answer;
+        json_t *answer = rank_conns->lines[i].answer;
         struct rank *rank = &survey->ranks[i];
         if (!text_of(answer, "host"))
             continue;
@@ -89,16 +89,16 @@ static struct phrase say_differences(json_t *own, json_t *other)
 }
 
 /* Rank 0 judges by its own options, so one that only another rank was given would be ignored. */
-static int refuse_differing_options(const struct team *team)
+static int refuse_differing_options(const struct rank_conns *rank_conns)
 {
-    for (int i = 1; i < team->survey->rank_count; i++) {
-        if (team->survey->ranks[i].state != RANK_PRESENT || !team->lines[i].answer)
+    for (int i = 1; i < rank_conns->survey->rank_count; i++) {
+        if (rank_conns->survey->ranks[i].state != RANK_PRESENT || !rank_conns->lines[i].answer)
             continue;
         struct phrase differences = say_differences(
-            team->self->job_options, json_object_get(team->lines[i].answer, "options"));
+            rank_conns->self->job_options, json_object_get(rank_conns->lines[i].answer, "options"));
         if (differences.text[0])
             return MISUSE("%s has other options: %s. Give every rank the same",
-                          say_rank(team->survey, i).text, differences.text);
+                          say_rank(rank_conns->survey, i).text, differences.text);
     }
     return STATUS_OK;
 }
@@ -119,12 +119,12 @@ static bool add_gpu(struct survey *survey, json_t *gpus, const struct rank *rank
 }
 
 /* A host with a broken or lost rank gets no model, as that rank's GPUs went uncounted. */
-static void learn_models(struct team *team)
+static void learn_models(struct rank_conns *rank_conns)
 {
-    struct survey *survey = team->survey;
+    struct survey *survey = rank_conns->survey;
 
     for (int i = 0; i < survey->rank_count; i++) {
-        const char *model = text_of(team->lines[i].answer, "model");
+        const char *model = text_of(rank_conns->lines[i].answer, "model");
         int node = survey->ranks[i].node;
         if (node >= 0 && model && model[0] && !survey->gpus[node].model)
             survey->gpus[node].model = survey_keep(survey, model);
@@ -155,20 +155,20 @@ static void add_ranks(struct survey *survey, int starter, json_t *answer, json_t
     }
 }
 
-int setup_find_ranks(struct team *team)
+int setup_find_ranks(struct rank_conns *rank_conns)
 {
-    struct survey *survey = team->survey;
+    struct survey *survey = rank_conns->survey;
     int launched = survey->rank_count;
 
-    learn_hosts(team);
-    int status = refuse_differing_options(team);
+    learn_hosts(rank_conns);
+    int status = refuse_differing_options(rank_conns);
     if (status)
         return status;
     json_t *taken = json_object();
-    order_all(team, json_pack("{ss}", "do", "list"), "device");
-    learn_models(team);
+    call_all(rank_conns, json_pack("{ss}", "do", "list"), "device");
+    learn_models(rank_conns);
     for (int i = 0; i < launched; i++) {
-        json_t *answer = team->lines[i].answer;
+        json_t *answer = rank_conns->lines[i].answer;
         struct rank *rank = &survey->ranks[i];
         rank->device = survey_keep(survey, text_of(answer, "device"));
         rank->gpu = survey_keep(survey, text_of(json_object_get(answer, "gpus"), rank->device));
@@ -176,10 +176,10 @@ int setup_find_ranks(struct team *team)
     }
     for (int i = 0; i < launched; i++)
         if (survey->ranks[i].state == RANK_PRESENT)
-            add_ranks(survey, i, team->lines[i].answer, taken);
+            add_ranks(survey, i, rank_conns->lines[i].answer, taken);
     json_decref(taken);
     if (launched > 1)
-        return team_allow_descriptors(survey->rank_count);
+        return rank_conns_allow_descriptors(survey->rank_count);
     if (survey->ranks[0].state != RANK_PRESENT)
         return FAIL("%s", survey->ranks[0].error);
     survey_add_rank(survey, 0, "host");
@@ -196,11 +196,11 @@ static int end_of_starter(const struct survey *survey, int first)
     return end;
 }
 
-static void learn_port(struct team *team, struct rank *rank, size_t index)
+static void learn_port(struct rank_conns *rank_conns, struct rank *rank, size_t index)
 {
-    struct survey *survey = team->survey;
+    struct survey *survey = rank_conns->survey;
     const char *beside = survey->ranks[rank->starter].control;
-    json_t *answer = team->lines[rank->starter].answer;
+    json_t *answer = rank_conns->lines[rank->starter].answer;
     const char *port = json_string_value(json_array_get(json_object_get(answer, "ports"), index));
     struct gw_host_port host;
     struct gw_host_port address;
@@ -219,41 +219,41 @@ static void learn_port(struct team *team, struct rank *rank, size_t index)
     rank->control = survey_keep(survey, text);
 }
 
-static int start_ranks(struct team *team)
+static int start_ranks(struct rank_conns *rank_conns)
 {
-    struct survey *survey = team->survey;
-    int launched = team->self->place.ranks;
+    struct survey *survey = rank_conns->survey;
+    int launched = rank_conns->self->place.ranks;
 
     for (int first = launched, end; first < survey->rank_count; first = end) {
         json_t *devices = json_array();
         end = end_of_starter(survey, first);
         for (int i = first; i < end; i++)
             json_array_append_new(devices, json_string(survey->ranks[i].device));
-        team_order(team, survey->ranks[first].starter,
-                   json_pack("{ss so}", "do", "start", "devices", devices));
+        rank_conns_send(rank_conns, survey->ranks[first].starter,
+                        json_pack("{ss so}", "do", "start", "devices", devices));
     }
-    team_collect(team);
+    rank_conns_collect(rank_conns);
     for (int first = launched, end; first < survey->rank_count; first = end) {
         end = end_of_starter(survey, first);
         for (int i = first; i < end; i++)
-            learn_port(team, &survey->ranks[i], (size_t)(i - first));
+            learn_port(rank_conns, &survey->ranks[i], (size_t)(i - first));
     }
-    return team_call(team, launched);
+    return rank_conns_connect(rank_conns, launched);
 }
 
-int setup_prepare(struct team *team)
+int setup_prepare(struct rank_conns *rank_conns)
 {
-    struct survey *survey = team->survey;
+    struct survey *survey = rank_conns->survey;
     bool rdma = survey->expects_rdma && survey->machine_count > 1;
 
-    if (start_ranks(team))
+    if (start_ranks(rank_conns))
         return STATUS_FAILED;
-    order_all(
-        team,
+    call_all(
+        rank_conns,
         json_pack("{ss sI sb}", "do", "prepare", "bytes", (json_int_t)survey->bytes, "rdma", rdma),
         "address");
     for (int i = 0; i < survey->rank_count; i++) {
-        json_t *answer = team->lines[i].answer;
+        json_t *answer = rank_conns->lines[i].answer;
         struct rank *rank = &survey->ranks[i];
         rank->address = survey_keep(survey, text_of(answer, "address"));
         rank->kind = (enum gw_memory)json_integer_value(json_object_get(answer, "kind"));

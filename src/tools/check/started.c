@@ -35,17 +35,17 @@ static int start(struct own_peer *process, const struct options *options, const 
     return status;
 }
 
-int started_ranks_start(struct started_ranks *ranks, const struct options *options, json_t *order,
+int started_ranks_start(struct started_ranks *ranks, const struct options *options, json_t *rpc,
                         json_t *answer)
 {
-    json_t *devices = json_object_get(order, "devices");
+    json_t *devices = json_object_get(rpc, "devices");
     json_t *ports = json_array();
 
     json_object_set_new(answer, "ports", ports);
     for (size_t i = 0; i < json_array_size(devices); i++) {
         const char *device = json_string_value(json_array_get(devices, i));
         if (!device || ranks->count == MAX_STARTED_RANKS)
-            return FAIL("rank 0's order makes no sense");
+            return FAIL("rank 0's request makes no sense");
         struct own_peer *process = &ranks->all[ranks->count++];
         if (start(process, options, device))
             return STATUS_FAILED;

@@ -20,8 +20,8 @@ struct started_ranks {
 /* Whether this process is one. */
 bool is_started_rank(void);
 
-/* Carries out the order "start". */
-int started_ranks_start(struct started_ranks *ranks, const struct options *options, json_t *order,
+/* Carries out the RPC "start". */
+int started_ranks_start(struct started_ranks *ranks, const struct options *options, json_t *rpc,
                         json_t *answer);
 void started_ranks_stop(struct started_ranks *ranks);
 

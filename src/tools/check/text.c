@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "base/numbers.h"
+#include "tools/check/baseline.h"
 #include "tools/check/grid.h"
-#include "tools/check/judge.h"
 #include "tools/check/output.h"
 
 #include <string.h>
@@ -53,7 +53,7 @@ static void print_groups(const struct survey *survey)
         report_text("\n%-28s %-14s %7s %9s %9s\n", "memory", "path", "pairs", "GB/s", "us");
     for (const struct group *at = survey->groups; at < survey->groups + survey->group_count; at++) {
         report_text("%-28s %-14s %7d %9s %9s\n", say_group(survey, at).text,
-                    say_path(at->first).text, at->pairs, say_figure(judge_best_rate(at)).text,
+                    say_path(at->first).text, at->pairs, say_figure(baseline_best_rate(at)).text,
                     say_figure(at->p50_us).text);
         if (at->first->reason[0])
             report_text("    no faster path: %s\n", at->first->reason);

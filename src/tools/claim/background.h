@@ -5,7 +5,7 @@
 
 #include "tools/claim/process.h"
 
-/* What the watcher tells the keeper of the claimed cards, a byte for each reading. */
+/* What the watcher tells the lock holder of the claimed cards, a byte for each reading. */
 enum card_use {
     USE_BY_JOB = 'j',
     USE_BY_UNKNOWN = 'u', /* in a container, drivers give the host's pids or none */

@@ -18,7 +18,8 @@ struct duty {
     int64_t checked; /* bursts */
 };
 
-/* Runs and checks one burst. The caller rests until `due`. A duty starts zeroed but for `fraction`.
+/*
+ * Runs and checks one burst. The caller rests until `due`. A duty starts zeroed but for `fraction`.
  */
 int duty_burst(struct duty *duty, struct gw_load *load);
 

@@ -17,9 +17,9 @@
 /* Each locks the byte of its number. These locks survive exec, and no child inherits them. */
 enum entry_holder {
     HOLDER_CLAIMANT,
-    HOLDER_KEEPER, /* of a claim that ends with the process that it names */
+    HOLDER_LOCK, /* of a claim that ends with the process that it names */
     HOLDER_JOB,
-    HOLDER_JOB_KEEPER, /* it becomes the claimant if the job's descendants need the claim */
+    HOLDER_JOB_LOCK, /* it becomes the claimant if the job's descendants need the claim */
 };
 
 struct entry {
@@ -47,7 +47,8 @@ int entry_update(struct entry *entry, json_t *fields);
 /* The record in a file, or NULL if it is not of a known format or is being rewritten. */
 json_t *entry_read(int fd);
 
-/* Adopts the record in the entry's first file, which the claimant updates even once it is deleted.
+/*
+ * Adopts the record in the entry's first file, which the claimant updates even once it is deleted.
  */
 void entry_follow(struct entry *entry, int first_fd);
 

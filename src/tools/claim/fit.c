@@ -7,33 +7,33 @@
 /* What a hold uses of a card beyond the memory that it was asked for: its context and its load. */
 #define HOLD_OVERHEAD (1024 * GW_MIB)
 
-int fit_narrow(struct deck *deck, const struct need *need)
+int fit_narrow(struct gpu_set *gpu_set, const struct need *need)
 {
     uint64_t largest = 0;
     int kept = 0;
     struct fit fit;
 
-    if (need->count > deck->count)
+    if (need->count > gpu_set->count)
         return gw_fail(-ENODEV, "%d GPUs were asked for, but there %s only %d to choose from (%s)",
-                       need->count, deck->count == 1 ? "is" : "are", deck->count,
-                       deck_names(deck, deck_all(deck)).text);
-    for (int i = 0; i < deck->count; i++) {
-        struct gw_card_memory memory = {deck->cards[i].info.total_bytes, 0};
-        gw_card_memory(&deck->cards[i], &memory);
+                       need->count, gpu_set->count == 1 ? "is" : "are", gpu_set->count,
+                       gpu_set_names(gpu_set, gpu_set_all(gpu_set)).text);
+    for (int i = 0; i < gpu_set->count; i++) {
+        struct gw_card_memory memory = {gpu_set->cards[i].info.total_bytes, 0};
+        gw_card_memory(&gpu_set->cards[i], &memory);
         largest = GW_MAX(largest, memory.free + memory.used);
         if (memory.free + memory.used >= need->memory)
-            deck->cards[kept++] = deck->cards[i];
+            gpu_set->cards[kept++] = gpu_set->cards[i];
     }
-    deck->count = kept;
+    gpu_set->count = kept;
     if (kept == 0)
         return gw_fail(-ENOMEM, "no GPU here has %s of memory: the largest has %s",
                        gw_format_size(need->memory).text, gw_format_size(largest).text);
     if (kept < need->count)
         return gw_fail(-ENOMEM, "%d GPUs were asked for, but %s of memory is only on %s",
                        need->count, gw_format_size(need->memory).text,
-                       deck_names(deck, deck_all(deck)).text);
-    fit_read(deck, deck_all(deck), need, (const uint64_t[GW_MAX_DEVICES]){0}, &fit);
-    return fit_check_readable(deck, need, &fit);
+                       gpu_set_names(gpu_set, gpu_set_all(gpu_set)).text);
+    fit_read(gpu_set, gpu_set_all(gpu_set), need, (const uint64_t[GW_MAX_DEVICES]){0}, &fit);
+    return fit_check_readable(gpu_set, need, &fit);
 }
 
 static struct gw_card_memory without_hold(struct gw_card *card, struct gw_card_memory memory,
@@ -75,28 +75,29 @@ static int read_card(struct gw_card *card, const struct need *need, uint64_t hel
     return 0;
 }
 
-void fit_read(struct deck *deck, uint64_t cards, const struct need *need,
+void fit_read(struct gpu_set *gpu_set, uint64_t cards, const struct need *need,
               const uint64_t held_bytes[GW_MAX_DEVICES], struct fit *fit)
 {
     *fit = (struct fit){.read = cards};
-    for (int i = 0; i < deck->count; i++) {
+    for (int i = 0; i < gpu_set->count; i++) {
         bool ready = false;
         int status = cards & card_bit(i)
-                         ? read_card(&deck->cards[i], need, held_bytes[i], &fit->used[i], &ready)
+                         ? read_card(&gpu_set->cards[i], need, held_bytes[i], &fit->used[i], &ready)
                          : 0;
         if (status && !fit->unreadable)
-            gw_outcome_keep(&fit->fault, status);
+            gw_status_save(&fit->fault, status);
         fit->unreadable |= status ? card_bit(i) : 0;
         fit->ready |= ready ? card_bit(i) : 0;
     }
 }
 
-int fit_check_readable(const struct deck *deck, const struct need *need, const struct fit *fit)
+int fit_check_readable(const struct gpu_set *gpu_set, const struct need *need,
+                       const struct fit *fit)
 {
-    if (deck->count - card_count(fit->unreadable) >= need->count)
+    if (gpu_set->count - card_count(fit->unreadable) >= need->count)
         return 0;
     return gw_fail(-EIO, "cannot tell whether %s is free: %s",
-                   deck_names(deck, fit->unreadable).text, fit->fault.sentence);
+                   gpu_set_names(gpu_set, fit->unreadable).text, fit->fault.message);
 }
 
 uint64_t fit_pick(const struct fit *fit, uint64_t preferred, int count)

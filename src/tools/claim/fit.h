@@ -4,7 +4,7 @@
 #define GW_TOOLS_CLAIM_FIT_H
 
 #include "base/error.h"
-#include "tools/claim/deck.h"
+#include "tools/claim/gpu_set.h"
 
 struct need {
     int count;
@@ -17,18 +17,19 @@ struct fit {
     uint64_t ready;
     uint64_t unreadable;
     uint64_t used[GW_MAX_DEVICES]; /* 0 for an empty card */
-    struct gw_outcome fault;       /* of the first unreadable card */
+    struct gw_saved_status fault;  /* of the first unreadable card */
 };
 
 /* Drops the cards that are too small. Fails, with the cause, if the need can never be met. */
-int fit_narrow(struct deck *deck, const struct need *need);
+int fit_narrow(struct gpu_set *gpu_set, const struct need *need);
 
 /* Reads those cards now, as they will be once each is rid of a hold of its `held_bytes`, if any. */
-void fit_read(struct deck *deck, uint64_t cards, const struct need *need,
+void fit_read(struct gpu_set *gpu_set, uint64_t cards, const struct need *need,
               const uint64_t held_bytes[GW_MAX_DEVICES], struct fit *fit);
 
 /* Fails, with the driver's cause, if too few cards are left that can be read. */
-int fit_check_readable(const struct deck *deck, const struct need *need, const struct fit *fit);
+int fit_check_readable(const struct gpu_set *gpu_set, const struct need *need,
+                       const struct fit *fit);
 
 /* Of the ready cards the `preferred`, then the least used, then the first; 0 if too few. */
 uint64_t fit_pick(const struct fit *fit, uint64_t preferred, int count);

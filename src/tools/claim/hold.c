@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
-#include "tools/claim/keeper.h"
+#include "tools/claim/lock_holder.h"
 #include "tools/claim/process.h"
 #include "tools/claim/signals.h"
 
@@ -17,7 +17,7 @@
 
 #define LOOK_PERIOD (100 * GW_MS)
 #define START_PERIOD (5 * GW_MS)
-/* For starting and letting go. After that the keeper ends a hold that is stopped or stuck. */
+/* For starting and letting go. After that the lock holder ends a hold that is stopped or stuck. */
 #define OVERTIME (60 * GW_SECOND)
 #define KILL_DELAY (5 * GW_SECOND)
 
@@ -26,7 +26,7 @@ struct board {
     atomic_bool stop;
     atomic_int allocated;
     struct part {
-        struct gw_outcome outcome;
+        struct gw_saved_status outcome;
         struct duty duty;
         bool finished;
         atomic_bool yield; /* set by the leader */
@@ -46,7 +46,7 @@ struct worker {
     int64_t next_look;
     int64_t started;
     int64_t deadline;
-    struct gw_outcome outcome;
+    struct gw_saved_status outcome;
 };
 
 /* None ends before it is told to, unless it crashes or is killed. */
@@ -62,7 +62,7 @@ static bool has_lost_child(const struct worker *worker)
 
 static void update_claim(struct worker *leader, json_t *fields)
 {
-    gw_outcome_keep(&leader->outcome, entry_update(&leader->claimant->claim, fields));
+    gw_status_save(&leader->outcome, entry_update(&leader->claimant->claim, fields));
     if (leader->outcome.status)
         leader->board->stop = true;
 }
@@ -71,7 +71,7 @@ static void update_claim(struct worker *leader, json_t *fields)
 static void yield_cards(struct worker *leader)
 {
     struct claimant *claimant = leader->claimant;
-    uint64_t cards = survey_takeovers(claimant) & leader->kept;
+    uint64_t cards = scan_takeovers(claimant) & leader->kept;
 
     leader->next_look = gw_now() + LOOK_PERIOD;
     if (!cards)
@@ -82,18 +82,19 @@ static void yield_cards(struct worker *leader)
         leader->board->stop = true;
         return;
     }
-    for (int i = 0; i < claimant->deck.count; i++)
+    for (int i = 0; i < claimant->gpu_set.count; i++)
         if (cards & card_bit(i))
             leader->board->parts[i].yield = true;
-    for (int i = 0; i < claimant->deck.count; i++) {
+    for (int i = 0; i < claimant->gpu_set.count; i++) {
         if (cards & card_bit(i)) {
             process_collect(leader->children[i]);
             leader->children[i] = 0;
             leader->yielded_at[i] = gw_now();
         }
     }
-    update_claim(leader, json_pack("{so si}", "cards", deck_ids(&claimant->deck, leader->kept),
-                                   "count", card_count(leader->kept)));
+    update_claim(leader,
+                 json_pack("{so si}", "cards", gpu_set_ids(&claimant->gpu_set, leader->kept),
+                           "count", card_count(leader->kept)));
 }
 
 static bool is_yielded(const struct worker *worker)
@@ -145,13 +146,13 @@ static int stay(struct worker *worker, struct gw_load *load)
 
 static int occupy(struct worker *worker)
 {
-    const struct gw_device_info *claimed = &worker->claimant->deck.cards[worker->card].info;
+    const struct gw_device_info *claimed = &worker->claimant->gpu_set.cards[worker->card].info;
     struct gw_device device = {claimed->device.kind, 0};
     struct gw_device_info info = {.size = sizeof info};
     struct gw_load *load = NULL;
     void *memory = NULL;
 
-    int status = deck_show_only(&worker->claimant->deck, card_bit(worker->card));
+    int status = gpu_set_show_only(&worker->claimant->gpu_set, card_bit(worker->card));
     if (status == 0)
         status = gw_device_info(device, &info);
     if (status == 0 && strcasecmp(info.pci_address, claimed->pci_address) != 0)
@@ -163,20 +164,20 @@ static int occupy(struct worker *worker)
     if (status == 0)
         status = stay(worker, load);
 
-    struct gw_outcome outcome;
-    gw_outcome_keep(&outcome, status);
+    struct gw_saved_status outcome;
+    gw_status_save(&outcome, status);
     if (load)
         gw_load_close(load);
     if (memory)
         gw_free(device, memory);
-    return gw_outcome_raise(&outcome);
+    return gw_status_restore(&outcome);
 }
 
 static void work(struct worker *worker)
 {
     struct part *part = &worker->board->parts[worker->card];
 
-    gw_outcome_keep(&part->outcome, occupy(worker));
+    gw_status_save(&part->outcome, occupy(worker));
     part->finished = true;
     if (!is_yielded(worker))
         worker->board->stop = true;
@@ -205,11 +206,11 @@ static int start_worker(struct worker worker, int card, pid_t *child)
 
 static int first_failure(const struct claimant *claimant, const struct board *board)
 {
-    for (int i = 0; i < claimant->deck.count; i++) {
+    for (int i = 0; i < claimant->gpu_set.count; i++) {
         const struct part *part = &board->parts[i];
         if (claimant->cards & card_bit(i) && (part->outcome.status || !part->finished))
-            return gw_fail(-EIO, "%s: %s", deck_names(&claimant->deck, card_bit(i)).text,
-                           part->finished ? part->outcome.sentence : "its process died");
+            return gw_fail(-EIO, "%s: %s", gpu_set_names(&claimant->gpu_set, card_bit(i)).text,
+                           part->finished ? part->outcome.message : "its process died");
     }
     return 0;
 }
@@ -219,12 +220,12 @@ int hold_cards(struct claimant *claimant, const struct hold *hold, struct hold_r
     bool alone = card_count(claimant->cards) == 1;
     struct worker worker = {claimant, hold, .card = alone ? __builtin_ctzll(claimant->cards) : -1,
                             .kept = claimant->cards, .deadline = GW_NEVER};
-    struct keeper_task task = {
+    struct lock_holder_task task = {
         .pid = getpid(), .limit_ns = hold->time_ns + OVERTIME, .grace_ns = KILL_DELAY};
 
     *result = (struct hold_result){.held_ns = 0};
     signal(SIGCHLD, SIG_DFL);
-    int status = keeper_start(claimant, &task);
+    int status = lock_holder_start(claimant, &task);
     if (status)
         return status;
     struct board *board =
@@ -233,7 +234,7 @@ int hold_cards(struct claimant *claimant, const struct hold *hold, struct hold_r
         return gw_fail_memory();
     worker.board = board;
 
-    for (int i = 0; !alone && i < claimant->deck.count && status == 0; i++)
+    for (int i = 0; !alone && i < claimant->gpu_set.count && status == 0; i++)
         if (claimant->cards & card_bit(i))
             status = start_worker(worker, i, &worker.children[i]);
     worker.leads = true;
@@ -243,7 +244,7 @@ int hold_cards(struct claimant *claimant, const struct hold *hold, struct hold_r
         lead(&worker);
     board->stop = true;
     result->held_ns = worker.started ? GW_MIN(gw_now(), worker.deadline) - worker.started : 0;
-    for (int i = 0; i < claimant->deck.count; i++) {
+    for (int i = 0; i < claimant->gpu_set.count; i++) {
         if (worker.children[i] > 0)
             process_collect(worker.children[i]);
         result->card_held_ns[i] =
@@ -253,7 +254,7 @@ int hold_cards(struct claimant *claimant, const struct hold *hold, struct hold_r
     if (status == 0)
         status = first_failure(claimant, board);
     if (status == 0)
-        status = gw_outcome_raise(&worker.outcome);
+        status = gw_status_restore(&worker.outcome);
     munmap(board, sizeof *board);
     return status;
 }

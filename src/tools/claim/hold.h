@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Occupying claimed cards. Each has a process of its own, since one can use only one MIG instance.
+/*
+ * Occupying claimed cards. Each has a process of its own, since one can use only one MIG instance.
  */
 #ifndef GW_TOOLS_CLAIM_HOLD_H
 #define GW_TOOLS_CLAIM_HOLD_H
 
 #include "tools/claim/duty.h"
-#include "tools/claim/survey.h"
+#include "tools/claim/scan.h"
 
 struct hold {
     uint64_t bytes; /* on each card */
@@ -19,7 +20,7 @@ struct hold {
 
 struct hold_result {
     int64_t held_ns;
-    /* By place in the deck. */
+    /* By place in the GPU set. */
     int64_t card_held_ns[GW_MAX_DEVICES];
     struct duty duties[GW_MAX_DEVICES];
 };

@@ -2,7 +2,7 @@
 #include "tools/claim/job.h"
 
 #include "base/error.h"
-#include "tools/claim/keeper.h"
+#include "tools/claim/lock_holder.h"
 #include "tools/claim/process.h"
 #include "tools/claim/supervisor.h"
 #include "tools/claim/tag.h"
@@ -57,7 +57,7 @@ static int become_job(struct claimant *claimant, char *const *words)
     struct sigaction on_child;
     size_t at = 0;
 
-    if (deck_show_only(&claimant->deck, claimant->cards))
+    if (gpu_set_show_only(&claimant->gpu_set, claimant->cards))
         return -JOB_FAILED;
     tag_set(claimant->tag);
     if (inherited.complete)
@@ -70,7 +70,7 @@ static int become_job(struct claimant *claimant, char *const *words)
     return command_refuse(words[0], errno);
 }
 
-/* The child starts the job only once a keeper watches it, so the claim has no gap. */
+/* The child starts the job only once a lock holder watches it, so the claim has no gap. */
 static int run_child(struct claimant *claimant, const struct job *job, struct pids strangers)
 {
     sigset_t all;
@@ -94,8 +94,8 @@ static int run_child(struct claimant *claimant, const struct job *job, struct pi
                                                         : become_job(claimant, job->words);
     }
     close(go[0]);
-    struct keeper_task task = {child, job->limit_ns, job->grace_ns, getpid(), job->watcher};
-    if (entry_assign(&claimant->claim, child) || keeper_start(claimant, &task))
+    struct lock_holder_task task = {child, job->limit_ns, job->grace_ns, getpid(), job->watcher};
+    if (entry_assign(&claimant->claim, child) || lock_holder_start(claimant, &task))
         return -JOB_FAILED;
     entry_close(&claimant->claim);
     return supervise(child, strangers, go[1], job->limit_ns, job->grace_ns);
@@ -104,8 +104,9 @@ static int run_child(struct claimant *claimant, const struct job *job, struct pi
 int job_run(struct claimant *claimant, const struct job *job)
 {
     if (job->limit_ns == GW_NEVER) {
-        struct keeper_task task = {.pid = getpid(), .limit_ns = GW_NEVER, .watcher = job->watcher};
-        return keeper_start(claimant, &task) ? -JOB_FAILED : become_job(claimant, job->words);
+        struct lock_holder_task task = {
+            .pid = getpid(), .limit_ns = GW_NEVER, .watcher = job->watcher};
+        return lock_holder_start(claimant, &task) ? -JOB_FAILED : become_job(claimant, job->words);
     }
     struct pids strangers = process_descendants(getpid(), NULL);
     int status = run_child(claimant, job, strangers);

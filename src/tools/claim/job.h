@@ -7,13 +7,13 @@
 #define GW_TOOLS_CLAIM_JOB_H
 
 #include "tools/claim/command.h"
-#include "tools/claim/survey.h"
+#include "tools/claim/scan.h"
 
 struct job {
     char *const *words;
     int64_t limit_ns;     /* or GW_NEVER */
     int64_t grace_ns;     /* from SIGTERM to SIGKILL, at the limit */
-    char *const *watcher; /* as the keeper takes it */
+    char *const *watcher; /* as the lock holder takes it */
 };
 
 /* Call it before any driver is loaded. Fails as command_check does. */

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* What /proc says of processes. Where it is missing, or another PID namespace's, nothing is known.
+/*
+ * What /proc says of processes. Where it is missing, or another PID namespace's, nothing is known.
  */
 #ifndef GW_TOOLS_CLAIM_PROCESS_H
 #define GW_TOOLS_CLAIM_PROCESS_H

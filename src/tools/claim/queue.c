@@ -26,7 +26,7 @@ struct waiter {
     const struct request *request;
     struct need need;
     struct claimant *claimant;
-    struct survey survey;
+    struct scan scan;
     struct claims claims;
     struct fit fit;
     struct backfill backfill;
@@ -38,7 +38,7 @@ struct waiter {
     int64_t next_read;
     int64_t next_renewal;
     int64_t next_recount;
-    int64_t next_survey; /* of claims, while earlier waiters block this one */
+    int64_t next_scan; /* of claims, while earlier waiters block this one */
     int64_t recovered;
     int64_t unreadable_since; /* or GW_NEVER */
 };
@@ -48,9 +48,9 @@ static json_t *make_record(const struct waiter *waiter, uint64_t cards)
     const struct claimant *claimant = waiter->claimant;
     int64_t time_ns = waiter->request->time_ns;
 
-    return json_pack("{so si sI sI ss sI sb}", "cards", deck_ids(&claimant->deck, cards), "count",
-                     waiter->need.count, "memory", (json_int_t)waiter->need.memory, "limit_ms",
-                     (json_int_t)(time_ns == GW_NEVER ? 0 : time_ns / GW_MS), "command",
+    return json_pack("{so si sI sI ss sI sb}", "cards", gpu_set_ids(&claimant->gpu_set, cards),
+                     "count", waiter->need.count, "memory", (json_int_t)waiter->need.memory,
+                     "limit_ms", (json_int_t)(time_ns == GW_NEVER ? 0 : time_ns / GW_MS), "command",
                      waiter->command, "tag", (json_int_t)claimant->tag, "for_hold",
                      !waiter->request->is_job);
 }
@@ -78,7 +78,7 @@ static int take(struct waiter *waiter, uint64_t cards)
     int status = entry_publish(&claimant->folder, ENTRY_CLAIM, wall_clock_ns(),
                                make_record(waiter, cards), &claimant->claim);
     if (status == 0)
-        status = survey_claims(claimant, true, &claims);
+        status = scan_claims(claimant, true, &claims);
     if (status == 0 && (claims.claimed & cards))
         status = -EAGAIN;
     if (status)
@@ -90,14 +90,14 @@ static int take(struct waiter *waiter, uint64_t cards)
 
 static int read_cards(struct waiter *waiter)
 {
-    struct deck *deck = &waiter->claimant->deck;
+    struct gpu_set *gpu_set = &waiter->claimant->gpu_set;
     int64_t before = gw_cpu_time();
 
-    fit_read(deck, waiter->open, &waiter->need, waiter->claims.held_bytes, &waiter->fit);
+    fit_read(gpu_set, waiter->open, &waiter->need, waiter->claims.held_bytes, &waiter->fit);
     int64_t now = gw_now();
     waiter->next_read = now + GW_MIN((gw_cpu_time() - before) * READ_SHARE, LONGEST_READ_PERIOD);
 
-    int status = fit_check_readable(deck, &waiter->need, &waiter->fit);
+    int status = fit_check_readable(gpu_set, &waiter->need, &waiter->fit);
     waiter->unreadable_since = status ? GW_MIN(waiter->unreadable_since, now) : GW_NEVER;
     return status && now - waiter->unreadable_since > UNREADABLE_TIME ? status : 0;
 }
@@ -106,17 +106,17 @@ static int keep_up(struct waiter *waiter)
 {
     int64_t now = gw_now();
 
-    int status = survey_check_enclosing(waiter->claimant);
+    int status = scan_check_enclosing(waiter->claimant);
     if (status)
         return status;
     if (now >= waiter->next_recount) {
-        survey_forget(waiter->claimant);
+        scan_forget(waiter->claimant);
         waiter->next_recount = now + RECOUNT_PERIOD;
     }
     if (now < waiter->next_renewal)
         return 0;
-    return !waiter->request->is_job && survey_is_released(waiter->claimant) ? -ECANCELED
-                                                                            : renew(waiter);
+    return !waiter->request->is_job && scan_is_released(waiter->claimant) ? -ECANCELED
+                                                                          : renew(waiter);
 }
 
 static uint64_t held_for(const struct waiter *waiter)
@@ -125,24 +125,24 @@ static uint64_t held_for(const struct waiter *waiter)
 }
 
 /* Behind other waiters, claims matter only for a hold to take over, so they are read seldom. */
-static int survey_rivals(struct waiter *waiter, bool last)
+static int scan_other_claims(struct waiter *waiter, bool last)
 {
     const struct request *request = waiter->request;
     struct claimant *claimant = waiter->claimant;
-    bool due = last || gw_now() >= waiter->next_survey;
+    bool due = last || gw_now() >= waiter->next_scan;
     int status = 0;
 
     if (due) {
-        status = survey_claims(claimant, false, &waiter->claims);
-        waiter->next_survey = gw_now() + RENEW_PERIOD;
+        status = scan_claims(claimant, false, &waiter->claims);
+        waiter->next_scan = gw_now() + RENEW_PERIOD;
     }
     if (status == 0)
         status =
-            survey_queue(claimant, waiter->need.count, GW_MAX(request->time_ns, request->grace_ns),
-                         held_for(waiter), &waiter->survey);
+            scan_queue(claimant, waiter->need.count, GW_MAX(request->time_ns, request->grace_ns),
+                       held_for(waiter), &waiter->scan);
     if (status == 0 && !due &&
-        (waiter->survey.reserved != deck_all(&claimant->deck) || held_for(waiter)))
-        status = survey_claims(claimant, false, &waiter->claims);
+        (waiter->scan.reserved != gpu_set_all(&claimant->gpu_set) || held_for(waiter)))
+        status = scan_claims(claimant, false, &waiter->claims);
     return status;
 }
 
@@ -157,18 +157,17 @@ static int offer_backfill(struct waiter *waiter)
     struct backfill *backfill = &waiter->backfill;
     int64_t before = backfill->limit_ms;
     uint64_t busy = unready(waiter);
-    uint64_t out_of_reach =
-        busy | waiter->claims.by_holds | (waiter->survey.stalled & ~waiter->open);
+    uint64_t out_of_reach = busy | waiter->claims.by_holds | (waiter->scan.stalled & ~waiter->open);
 
-    backfill_update(backfill,
-                    card_count(deck_all(&claimant->deck) & ~out_of_reach) < waiter->need.count,
-                    waiter->claims.by_later);
+    backfill_update(
+        backfill, card_count(gpu_set_all(&claimant->gpu_set) & ~out_of_reach) < waiter->need.count,
+        waiter->claims.by_later);
     if (backfill->limit_ms == before && (!before || busy == waiter->busy))
         return 0;
     waiter->busy = busy;
     return entry_update(&claimant->wait,
                         json_pack("{sI so}", "backfill_ms", (json_int_t)backfill->limit_ms, "busy",
-                                  deck_ids(&claimant->deck, busy)));
+                                  gpu_set_ids(&claimant->gpu_set, busy)));
 }
 
 /* Sets `cards` to those to take, if the time has come. */
@@ -179,13 +178,13 @@ static int look(struct waiter *waiter, uint64_t *cards)
 
     int status = keep_up(waiter);
     if (status == 0)
-        status = survey_rivals(waiter, last);
+        status = scan_other_claims(waiter, last);
     if (status)
         return status;
 
     int64_t now = gw_now();
-    uint64_t taken = waiter->survey.reserved | waiter->claims.claimed;
-    uint64_t open = (deck_all(&waiter->claimant->deck) & ~taken) | held_for(waiter);
+    uint64_t taken = waiter->scan.reserved | waiter->claims.claimed;
+    uint64_t open = (gpu_set_all(&waiter->claimant->gpu_set) & ~taken) | held_for(waiter);
     if (open & ~waiter->open)
         waiter->eager_until = now + EAGER_TIME;
     waiter->open = open;
@@ -202,26 +201,25 @@ static int look(struct waiter *waiter, uint64_t *cards)
 
 static void tell(const struct waiter *waiter)
 {
-    struct standing standing = {
-        waiter->survey.place, waiter->claims.claimed, unready(waiter) & ~waiter->fit.unreadable,
-        unready(waiter) & waiter->fit.unreadable, waiter->survey.backfill_ms};
+    struct standing standing = {waiter->scan.place, waiter->claims.claimed,
+                                unready(waiter) & ~waiter->fit.unreadable,
+                                unready(waiter) & waiter->fit.unreadable, waiter->scan.backfill_ms};
 
     waiter->request->waiting(waiter->claimant, &waiter->need, &standing);
 }
 
 static bool is_behind_newcomer(const struct waiter *waiter)
 {
-    const struct survey *survey = &waiter->survey;
-    int unclaimed = card_count(deck_all(&waiter->claimant->deck) & ~waiter->claims.claimed);
+    const struct scan *scan = &waiter->scan;
+    int unclaimed = card_count(gpu_set_all(&waiter->claimant->gpu_set) & ~waiter->claims.claimed);
 
-    return unclaimed >= waiter->need.count &&
-           survey->youngest_ns > wall_clock_ns() - NEWCOMER_TIME &&
+    return unclaimed >= waiter->need.count && scan->youngest_ns > wall_clock_ns() - NEWCOMER_TIME &&
            gw_now() - waiter->deadline < NEWCOMER_TIME;
 }
 
 static int rest(struct waiter *waiter)
 {
-    const struct survey *survey = &waiter->survey;
+    const struct scan *scan = &waiter->scan;
     int64_t left = waiter->deadline - gw_now();
 
     if (left <= 0 && !is_behind_newcomer(waiter)) {
@@ -229,14 +227,13 @@ static int rest(struct waiter *waiter)
         return -ETIMEDOUT;
     }
     /* Nor is it worth a message. */
-    if (left > 0 && survey->youngest_ns < wall_clock_ns() - NEWCOMER_TIME / 4)
+    if (left > 0 && scan->youngest_ns < wall_clock_ns() - NEWCOMER_TIME / 4)
         tell(waiter);
     if (left <= 0)
         left = LOOK_PERIOD;
     /* The one ahead wakes this one by leaving. Looking is only to see whether it is suspended. */
-    if (survey->ahead.fd >= 0)
-        signals_nap_on_lock(survey->ahead.fd,
-                            GW_MIN(left, GW_MIN(survey->place, 10) * LOOK_PERIOD));
+    if (scan->ahead.fd >= 0)
+        signals_nap_on_lock(scan->ahead.fd, GW_MIN(left, GW_MIN(scan->place, 10) * LOOK_PERIOD));
     else
         signals_nap(GW_MIN(left, LOOK_PERIOD));
     return 0;
@@ -249,7 +246,7 @@ static int wait_in_turn(struct waiter *waiter)
         int status = signals_caught() ? -EINTR : look(waiter, &cards);
         if (status == 0)
             status = cards ? take(waiter, cards) : rest(waiter);
-        rival_close(&waiter->survey.ahead);
+        other_claim_close(&waiter->scan.ahead);
         if (status == -EAGAIN) {
             /* By a time that differs from process to process, so that two do not meet again. */
             signals_nap(gw_now() % 997 * 2 * GW_US);
@@ -267,7 +264,7 @@ int queue_claim(const struct request *request, struct claimant *claimant)
         .need = request->need,
         .claimant = claimant,
         .command = request->is_job && !process_commands_are_public() ? "" : request->command,
-        .survey.ahead.fd = -1,
+        .scan.ahead.fd = -1,
         .deadline = request->wait_ns == GW_NEVER ? GW_NEVER : gw_now() + request->wait_ns,
         .unreadable_since = GW_NEVER,
     };
@@ -276,22 +273,22 @@ int queue_claim(const struct request *request, struct claimant *claimant)
     /* A claimant that a job has left behind waits its turn, and must not keep that job's claim. */
     tag_set(0);
     claimant->tag = request->is_job ? tag_make() : 0;
-    int status = deck_choose(request->gpus, &claimant->deck);
+    int status = gpu_set_choose(request->gpus, &claimant->gpu_set);
     if (status)
         return status;
     if (waiter.need.count == 0)
-        waiter.need.count = request->gpus ? claimant->deck.count : 1;
-    status = fit_narrow(&claimant->deck, &waiter.need);
+        waiter.need.count = request->gpus ? claimant->gpu_set.count : 1;
+    status = fit_narrow(&claimant->gpu_set, &waiter.need);
     if (status == 0)
         status = folder_open(&claimant->folder, true);
     if (status == 0)
-        status = survey_arrive(claimant);
+        status = scan_arrive(claimant);
     if (status)
         return status;
 
     signals_catch();
     status = entry_publish(&claimant->folder, ENTRY_WAIT, wall_clock_ns(),
-                           make_record(&waiter, deck_all(&claimant->deck)), &claimant->wait);
+                           make_record(&waiter, gpu_set_all(&claimant->gpu_set)), &claimant->wait);
     if (status == 0)
         status = wait_in_turn(&waiter);
     entry_remove(&claimant->folder, &claimant->wait);

@@ -4,7 +4,7 @@
 #define GW_TOOLS_CLAIM_QUEUE_H
 
 #include "tools/claim/fit.h"
-#include "tools/claim/survey.h"
+#include "tools/claim/scan.h"
 
 /* Why a waiter has no cards yet. Behind other waiters, only the place is known. */
 struct standing {
@@ -16,7 +16,7 @@ struct standing {
 };
 
 struct request {
-    const char *gpus;    /* as deck_choose takes it */
+    const char *gpus;    /* as gpu_set_choose takes it */
     struct need need;    /* a count of 0 is all of that list, or else 1 */
     int64_t wait_ns;     /* or GW_NEVER */
     int64_t time_ns;     /* how long the claim is to last at most, or GW_NEVER */
@@ -34,7 +34,7 @@ struct request {
  */
 int queue_claim(const struct request *request, struct claimant *claimant);
 
-/* Frees the claimant. A claim that has a keeper lasts on. */
+/* Frees the claimant. A claim that has a lock holder lasts on. */
 void queue_leave(struct claimant *claimant);
 
 #endif

@@ -132,7 +132,7 @@ int supervise(pid_t job, struct pids strangers, int go_fd, int64_t limit_ns, int
         return gw_fail(-JOB_FAILED, "cannot start the job: %s", strerror(errno));
     close(go_fd);
 
-    /* If this process was stopped meanwhile, the keeper may have ended the job. */
+    /* If this process was stopped meanwhile, the lock holder may have ended the job. */
     if (watch_until(&watch, &watch.ended, deadline) &&
         (gw_now() < deadline || WIFEXITED(watch.ending))) {
         if (WIFSIGNALED(watch.ending))

@@ -24,7 +24,7 @@ static void resume_holds(const struct claimant *claimant, const struct claims *c
 {
     pid_t last = 0;
 
-    for (int i = 0; i < claimant->deck.count; i++) {
+    for (int i = 0; i < claimant->gpu_set.count; i++) {
         pid_t pid = claims->holders[i];
         if (claimant->cards & card_bit(i) && pid && pid != last) {
             process_signal_tree(pid, NULL, SIGCONT);
@@ -38,12 +38,12 @@ int takeover_complete(struct claimant *claimant)
     int64_t deadline = gw_now() + LONGEST_SECONDS * GW_SECOND;
     struct claims claims;
 
-    int status = survey_claims(claimant, true, &claims);
+    int status = scan_claims(claimant, true, &claims);
     if (status || !(claims.held & claimant->cards))
         return status;
     claimant->taken_over = claims.held & claimant->cards;
     claimant->hold_end_ns = INT64_MAX;
-    for (int i = 0; i < claimant->deck.count; i++)
+    for (int i = 0; i < claimant->gpu_set.count; i++)
         if (claimant->taken_over & card_bit(i))
             claimant->hold_end_ns = GW_MIN(claimant->hold_end_ns, claims.held_until_ns[i]);
     status = ask(claimant, true);
@@ -51,12 +51,12 @@ int takeover_complete(struct claimant *claimant)
     /* Twice running, since a hold's record may be caught while it is being rewritten. */
     for (int clear = 0; status == 0 && clear < 2;) {
         signals_nap(LOOK_PERIOD);
-        status = signals_caught() ? -EINTR : survey_claims(claimant, true, &claims);
+        status = signals_caught() ? -EINTR : scan_claims(claimant, true, &claims);
         uint64_t kept = claims.held & claimant->cards;
         clear = kept ? 0 : clear + 1;
         if (status == 0 && kept && gw_now() > deadline)
             status = gw_fail(-EBUSY, "your hold has not let go of %s after %d s",
-                             deck_names(&claimant->deck, kept).text, LONGEST_SECONDS);
+                             gpu_set_names(&claimant->gpu_set, kept).text, LONGEST_SECONDS);
     }
     return status ? status : ask(claimant, false);
 }
@@ -67,8 +67,8 @@ static int keep_only(struct claimant *claimant, uint64_t cards)
 {
     claimant->cards = cards;
     return entry_update(&claimant->claim,
-                        json_pack("{so si}", "cards", deck_ids(&claimant->deck, cards), "count",
-                                  card_count(cards)));
+                        json_pack("{so si}", "cards", gpu_set_ids(&claimant->gpu_set, cards),
+                                  "count", card_count(cards)));
 }
 
 bool takeover_revert(struct claimant *claimant)
@@ -91,7 +91,7 @@ bool takeover_revert(struct claimant *claimant)
 void takeover_keep_reverted(struct claimant *claimant)
 {
     while (!signals_caught() && wall_clock_ns() < claimant->hold_end_ns) {
-        uint64_t kept = claimant->cards & ~survey_takeovers(claimant);
+        uint64_t kept = claimant->cards & ~scan_takeovers(claimant);
         if (!kept || (kept != claimant->cards && keep_only(claimant, kept)))
             return;
         entry_renew(&claimant->folder, &claimant->claim);
@@ -101,7 +101,8 @@ void takeover_keep_reverted(struct claimant *claimant)
 
 /* ---- Releases ---- */
 
-/* The request claims no card. A hold that gets its cards meanwhile is awaited until it holds them.
+/*
+ * The request claims no card. A hold that gets its cards meanwhile is awaited until it holds them.
  */
 static int end_queued_holds(struct claimant *claimant, int *queued)
 {
@@ -110,14 +111,14 @@ static int end_queued_holds(struct claimant *claimant, int *queued)
     int most = 0;
 
     json_t *record = json_pack("{s[] sb so ss}", "cards", "release", true, "released",
-                               deck_ids(&claimant->deck, deck_all(&claimant->deck)), "command",
-                               "gpuwire release");
+                               gpu_set_ids(&claimant->gpu_set, gpu_set_all(&claimant->gpu_set)),
+                               "command", "gpuwire release");
     int status =
         entry_publish(&claimant->folder, ENTRY_CLAIM, wall_clock_ns(), record, &claimant->claim);
     /* Twice running, since one look can miss a hold as it moves from the queue to its claim. */
     for (int clear = 0; status == 0 && clear < 2;) {
         signals_nap(LOOK_PERIOD);
-        status = survey_pending_holds(claimant, &pending);
+        status = scan_pending_holds(claimant, &pending);
         most = GW_MAX(most, pending.queued);
         clear = pending.queued || pending.allocating ? 0 : clear + 1;
         if (status == 0 && !clear && gw_now() > deadline)
@@ -140,12 +141,13 @@ int takeover_release(struct claimant *claimant, int *queued)
     if (status == 0)
         status = end_queued_holds(claimant, queued);
     if (status == 0)
-        status = survey_claims(claimant, true, &claims);
+        status = scan_claims(claimant, true, &claims);
     if (status == 0)
         claimant->cards = claims.held;
     if (claimant->cards) {
-        json_t *record = json_pack("{so ss}", "cards", deck_ids(&claimant->deck, claimant->cards),
-                                   "command", "gpuwire release");
+        json_t *record =
+            json_pack("{so ss}", "cards", gpu_set_ids(&claimant->gpu_set, claimant->cards),
+                      "command", "gpuwire release");
         status = entry_publish(&claimant->folder, ENTRY_CLAIM, wall_clock_ns(), record,
                                &claimant->claim);
         if (status == 0)

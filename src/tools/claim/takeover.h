@@ -7,7 +7,7 @@
 #define GW_TOOLS_CLAIM_TAKEOVER_H
 
 #include "base/clock.h"
-#include "tools/claim/survey.h"
+#include "tools/claim/scan.h"
 
 /* A job that ends sooner, as after a typo, leaves the cards that it took over claimed. */
 #define TAKEOVER_SHORT_JOB (60 * GW_SECOND)
@@ -16,7 +16,7 @@
 int takeover_complete(struct claimant *claimant);
 
 /*
- * For the keeper of a short job: makes the claim a hold with no memory, on the cards that were
+ * For the lock holder of a short job: makes the claim a hold with no memory, on the cards that were
  * taken over. False if there are none, or the hold's time is up.
  */
 bool takeover_revert(struct claimant *claimant);
@@ -25,8 +25,8 @@ bool takeover_revert(struct claimant *claimant);
 void takeover_keep_reverted(struct claimant *claimant);
 
 /*
- * Ends the user's holds on the cards of the deck, and sets `cards` to those. It may be none. Holds
- * that wait for any of those cards leave the queue, and are added to `queued`.
+ * Ends the user's holds on the cards of the GPU set, and sets `cards` to those. It may be none.
+ * Holds that wait for any of those cards leave the queue, and are added to `queued`.
  */
 int takeover_release(struct claimant *claimant, int *queued);
 

@@ -2,10 +2,10 @@
 /* gpuwire check: every GPU of a job, or of this host, against every other. */
 #include "base/clock.h"
 #include "base/numbers.h"
-#include "tools/check/conduct.h"
-#include "tools/check/orders.h"
+#include "tools/check/coordinator.h"
 #include "tools/check/output.h"
 #include "tools/check/rounds.h"
+#include "tools/check/rpc.h"
 #include "tools/check/setup.h"
 #include "tools/check/values.h"
 
@@ -91,7 +91,7 @@ static int count_rounds(int ranks, int *rounds)
     return STATUS_OK;
 }
 
-/* Each rank listens twice: for orders and for data. The meeting's port is free again by then. */
+/* Each rank listens twice: for RPCs and for data. The meeting's port is free again by then. */
 static int refuse_too_few_ports(const struct survey *survey)
 {
     int ranks[GW_MAX_RANKS] = {0}; /* by machine */
@@ -108,23 +108,24 @@ static int refuse_too_few_ports(const struct survey *survey)
     return STATUS_OK;
 }
 
-static int measure_all(struct team *team)
+static int measure_all(struct rank_conns *rank_conns)
 {
     int rounds = 0;
 
-    int status = setup_find_ranks(team);
+    int status = setup_find_ranks(rank_conns);
     if (status == STATUS_OK)
-        status = refuse_too_few_ports(team->survey);
+        status = refuse_too_few_ports(rank_conns->survey);
     if (status == STATUS_OK)
-        status = count_rounds(team->survey->rank_count, &rounds);
+        status = count_rounds(rank_conns->survey->rank_count, &rounds);
     return status ? status
-                  : survey_list_pairs(team->survey, rounds) || setup_prepare(team) || conduct(team);
+                  : survey_list_pairs(rank_conns->survey, rounds) || setup_prepare(rank_conns) ||
+                        coordinate(rank_conns);
 }
 
 static int lead(struct member *self, int64_t start_ns)
 {
     struct survey survey;
-    struct team team = {0};
+    struct rank_conns rank_conns = {0};
     FILE *page = NULL;
 
     int status = survey_open(&survey, self->place.ranks);
@@ -132,9 +133,9 @@ static int lead(struct member *self, int64_t start_ns)
     survey.bytes = self->options->size;
     survey.min_gb_per_s = given.min_gb_per_s;
     survey.expects_rdma = self->options->transport != GW_TRANSPORT_TCP && !self->options->encrypt;
-    status = status || team_open(&team, self, &survey) || open_page(&page);
+    status = status || rank_conns_open(&rank_conns, self, &survey) || open_page(&page);
     if (status == STATUS_OK)
-        status = measure_all(&team);
+        status = measure_all(&rank_conns);
     survey.seconds = (double)(gw_now() - start_ns) / 1e9;
     if (status == STATUS_OK)
         status = present(&survey, self->options, page);
@@ -142,7 +143,7 @@ static int lead(struct member *self, int64_t start_ns)
         fclose(page);
     /* All is said before any rank exits: at the first failure, mpirun kills the rest. */
     status = report_finish(status);
-    team_close(&team, status == STATUS_OK);
+    rank_conns_close(&rank_conns, status == STATUS_OK);
     survey_free(&survey);
     return status;
 }
@@ -202,7 +203,7 @@ static int take_part(struct member *member)
     int status = count_rounds(member->place.ranks, &rounds);
     bool misused = status != STATUS_OK;
     if (status == STATUS_OK)
-        status = (rank == 0 && team_allow_descriptors(member->place.ranks)) ||
+        status = (rank == 0 && rank_conns_allow_descriptors(member->place.ranks)) ||
                  join(member, &control, &dismissed);
     if (status == STATUS_OK) {
         member->control = control;

@@ -128,7 +128,7 @@ static void add_attempt(json_t *tried, const struct gw_library_attempt *attempt)
                                           [GW_LIBRARY_USED] = "used"};
     struct escaped place = escape_string(attempt->place);
     struct escaped detail = escape_string(attempt->detail);
-    /* The sentence about a file names it already. */
+    /* The message about a file names it already. */
     bool named = strstr(detail.text, place.text);
 
     report_text("    %-8s %s%s%s\n", results[attempt->result], named ? "" : place.text,

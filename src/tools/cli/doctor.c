@@ -48,15 +48,15 @@ static void progress(const char *action)
 }
 
 /* Runs in a process that ends afterwards, so it may take the standard output for itself. */
-static json_t *ping(const struct doctor_trip *trip)
+static json_t *ping(const struct doctor_transfer *transfer)
 {
-    const struct options options = {.address = trip->address,
+    const struct options options = {.address = transfer->address,
                                     .port = -1,
-                                    .device = trip->device,
-                                    .remote_device = trip->remote_device,
-                                    .rdma_devices = trip->rdma_devices,
-                                    .transport = trip->transport,
-                                    .timeout_ms = trip->timeout_ms};
+                                    .device = transfer->device,
+                                    .remote_device = transfer->remote_device,
+                                    .rdma_devices = transfer->rdma_devices,
+                                    .transport = transfer->transport,
+                                    .timeout_ms = transfer->timeout_ms};
     char object[65536]; /* all that a pipe holds: there may be hundreds of rails */
     int ends[2];
 
@@ -75,7 +75,7 @@ static int run(const struct options *options)
 {
     char host[HOST_NAME_MAX + 1] = "";
     struct endpoint peer;
-    const struct doctor_orders orders = {
+    const struct doctor_options asked = {
         .peer = options->address ? peer.text : NULL,
         .device = options->device,
         .timeout_ms = options_timeout_ms(options),
@@ -89,7 +89,7 @@ static int run(const struct options *options)
     if (options->address && options_server(options, &peer))
         return STATUS_USAGE;
     shown.findings = json_array();
-    int status = doctor_examine(&orders);
+    int status = doctor_examine(&asked);
 
     int faults = shown.counts[LEVEL_FAULT];
     int warnings = shown.counts[LEVEL_WARNING];

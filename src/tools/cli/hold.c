@@ -20,23 +20,23 @@ static const struct option option_load = {0,           "--load", "FRACTION", val
 
 static const struct gw_load_ops *method_of(const struct claimant *claimant)
 {
-    return gw_load_method(claimant->deck.cards[0].info.device.kind);
+    return gw_load_method(claimant->gpu_set.cards[0].info.device.kind);
 }
 
 static void announce(const struct claimant *claimant, const struct hold *hold)
 {
     if (hold->load > 0 && method_of(claimant) == &gw_copy_load)
         report_message("there is no compute kernel for %s, so the load is checked device copies",
-                       gw_memory_name(claimant->deck.cards[0].info.device.kind));
+                       gw_memory_name(claimant->gpu_set.cards[0].info.device.kind));
     report_message("holding %s on %s for %s", gw_format_size(hold->bytes).text,
-                   deck_names(&claimant->deck, claimant->cards).text,
+                   gpu_set_names(&claimant->gpu_set, claimant->cards).text,
                    time_text(hold->time_ns).text);
 }
 
 static void announce_yield(const struct claimant *claimant, uint64_t cards)
 {
     report_message("letting go of %s, for a run or a release of yours",
-                   deck_names(&claimant->deck, cards).text);
+                   gpu_set_names(&claimant->gpu_set, cards).text);
 }
 
 static void report_result(const struct claimant *claimant, const struct hold *hold,
@@ -44,11 +44,11 @@ static void report_result(const struct claimant *claimant, const struct hold *ho
 {
     json_t *cards = json_array();
 
-    for (int i = 0; i < claimant->deck.count; i++) {
+    for (int i = 0; i < claimant->gpu_set.count; i++) {
         const struct duty *duty = &result->duties[i];
         if (!(claimant->cards & card_bit(i)))
             continue;
-        json_t *card = card_fields(&claimant->deck.cards[i]);
+        json_t *card = card_fields(&claimant->gpu_set.cards[i]);
         double load = duty->checked ? (double)duty->busy_ns / (double)duty->elapsed_ns : 0;
         char work[128] = "";
         if (hold->load > 0) {
@@ -59,9 +59,9 @@ static void report_result(const struct claimant *claimant, const struct hold *ho
             json_object_set_new(card, "bursts", json_integer(duty->checked));
         }
         if (sound)
-            report_text("%s: held %s for %s%s\n", deck_names(&claimant->deck, card_bit(i)).text,
-                        gw_format_size(hold->bytes).text, time_text(result->card_held_ns[i]).text,
-                        work);
+            report_text(
+                "%s: held %s for %s%s\n", gpu_set_names(&claimant->gpu_set, card_bit(i)).text,
+                gw_format_size(hold->bytes).text, time_text(result->card_held_ns[i]).text, work);
         json_array_append_new(cards, card);
     }
     report_fields(json_pack("{so sI sf ss?}", "gpus", cards, "bytes", (json_int_t)hold->bytes,

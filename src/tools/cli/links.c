@@ -46,7 +46,8 @@ static bool has_rdma_device(void)
     return any;
 }
 
-/* People run these commands to learn whether RDMA works, so where it should, nothing replaces it.
+/*
+ * People run these commands to learn whether RDMA works, so where it should, nothing replaces it.
  */
 static int choose_protocol(struct options *options)
 {

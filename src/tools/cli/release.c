@@ -4,24 +4,24 @@
 #include "tools/cli/run.h"
 #include "tools/common/report.h"
 
-static int release_deck(struct claimant *claimant, json_t *released, int *queued)
+static int release_gpu_set(struct claimant *claimant, json_t *released, int *queued)
 {
     int status = takeover_release(claimant, queued);
     if (status || !claimant->cards)
         return status;
-    report_text("released %s\n", deck_names(&claimant->deck, claimant->cards).text);
-    for (int i = 0; i < claimant->deck.count; i++)
+    report_text("released %s\n", gpu_set_names(&claimant->gpu_set, claimant->cards).text);
+    for (int i = 0; i < claimant->gpu_set.count; i++)
         if (claimant->cards & card_bit(i))
-            json_array_append_new(released, card_fields(&claimant->deck.cards[i]));
+            json_array_append_new(released, card_fields(&claimant->gpu_set.cards[i]));
     return 0;
 }
 
 static int release_all(struct claimant *claimant, json_t *released, int *queued)
 {
     for (enum gw_memory kind = GW_MEMORY_HOST + 1; gw_memory_name(kind); kind++) {
-        int status = deck_open(kind, &claimant->deck);
+        int status = gpu_set_open(kind, &claimant->gpu_set);
         if (status == 0)
-            status = release_deck(claimant, released, queued);
+            status = release_gpu_set(claimant, released, queued);
         if (status && status != -ENODEV)
             return status;
     }
@@ -35,9 +35,9 @@ static int run(const struct options *options)
     int queued = 0;
 
     (void)options;
-    int status = asked.gpus ? deck_choose(asked.gpus, &claimant.deck) : 0;
+    int status = asked.gpus ? gpu_set_choose(asked.gpus, &claimant.gpu_set) : 0;
     if (status == 0)
-        status = (asked.gpus ? release_deck : release_all)(&claimant, released, &queued);
+        status = (asked.gpus ? release_gpu_set : release_all)(&claimant, released, &queued);
     size_t count = json_array_size(released);
     if (status == 0 && queued)
         report_text("ended %d queued hold%s\n", queued, plural(queued));
@@ -47,8 +47,9 @@ static int run(const struct options *options)
     if (count == 0 && queued == 0)
         return FAIL("you have no hold on %s; 'gpuwire status' shows who has what, and the pid of "
                     "each job and waiter",
-                    asked.gpus ? deck_names(&claimant.deck, deck_all(&claimant.deck)).text
-                               : "any GPU that this process sees");
+                    asked.gpus
+                        ? gpu_set_names(&claimant.gpu_set, gpu_set_all(&claimant.gpu_set)).text
+                        : "any GPU that this process sees");
     return STATUS_OK;
 }
 

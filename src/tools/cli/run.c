@@ -35,16 +35,16 @@ static void report_cards(const struct claimant *claimant)
 {
     json_t *cards = json_array();
 
-    for (int i = 0; i < claimant->deck.count; i++)
+    for (int i = 0; i < claimant->gpu_set.count; i++)
         if (claimant->cards & card_bit(i))
-            json_array_append_new(cards, card_fields(&claimant->deck.cards[i]));
+            json_array_append_new(cards, card_fields(&claimant->gpu_set.cards[i]));
     report_fields(json_pack("{so}", "gpus", cards));
 }
 
 /* Before any harm is done, and even in a container, where the watcher may see no pids. */
 static void warn_of_own_cards(const struct claimant *claimant, char *const *words)
 {
-    struct card_line line = card_line_outside(words, &claimant->deck, claimant->cards);
+    struct card_line line = card_line_outside(words, &claimant->gpu_set, claimant->cards);
     char warning[sizeof line + 256];
 
     if (!line.text[0])
@@ -61,7 +61,7 @@ static void announce_takeover(const struct claimant *claimant)
     if (claimant->taken_over)
         report_message("took over your hold on %s; if this job ends within %s, you keep the claim "
                        "until the hold's time is up, or 'gpuwire release'",
-                       deck_names(&claimant->deck, claimant->taken_over).text,
+                       gpu_set_names(&claimant->gpu_set, claimant->taken_over).text,
                        time_text(TAKEOVER_SHORT_JOB).text);
 }
 

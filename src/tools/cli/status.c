@@ -16,25 +16,25 @@ static bool watching;
 static const struct option option_watch = {'w', "--watch", NULL, value_switch, &watching, 0, 0};
 
 /* Once only, since that starts each runtime. */
-static int list_cards(struct deck decks[GW_MEMORY_KINDS])
+static int list_cards(struct gpu_set gpu_sets[GW_MEMORY_KINDS])
 {
     int status = STATUS_OK;
 
     for (enum gw_memory kind = GW_MEMORY_HOST + 1; gw_memory_name(kind); kind++) {
-        decks[kind].count = 0;
-        int listed = deck_open(kind, &decks[kind]);
+        gpu_sets[kind].count = 0;
+        int listed = gpu_set_open(kind, &gpu_sets[kind]);
         if (listed && listed != -ENODEV)
             status = FAIL("%s", gw_error());
     }
     return status;
 }
 
-static int show(struct deck decks[GW_MEMORY_KINDS], int status, const char *before)
+static int show(struct gpu_set gpu_sets[GW_MEMORY_KINDS], int status, const char *before)
 {
     json_t *cards = json_array();
     json_t *queue = json_array();
 
-    status |= status_gather(decks, GW_MEMORY_KINDS, cards, queue);
+    status |= status_gather(gpu_sets, GW_MEMORY_KINDS, cards, queue);
     report_text("%s", before);
     if (status == STATUS_OK || json_array_size(cards))
         status_print(cards, queue);
@@ -45,16 +45,16 @@ static int show(struct deck decks[GW_MEMORY_KINDS], int status, const char *befo
 
 static int run(const struct options *options)
 {
-    static struct deck decks[GW_MEMORY_KINDS];
+    static struct gpu_set gpu_sets[GW_MEMORY_KINDS];
     bool redraws = watching && isatty(STDOUT_FILENO);
 
-    int status = show(decks, list_cards(decks), redraws ? CLEAR_SCREEN : "");
+    int status = show(gpu_sets, list_cards(gpu_sets), redraws ? CLEAR_SCREEN : "");
     while (watching && status == STATUS_OK) {
         if (report_finish(STATUS_OK))
             return STATUS_FAILED;
         signals_nap(GW_SECOND);
         report_configure(options->json, options->quiet);
-        status = show(decks, STATUS_OK, redraws ? CLEAR_SCREEN : "\n");
+        status = show(gpu_sets, STATUS_OK, redraws ? CLEAR_SCREEN : "\n");
     }
     return status;
 }

@@ -34,7 +34,7 @@ int lender_open(struct lender *lender, const struct options *options, struct cap
 /* Prints the result now, not at exit: whoever started the server waits for its address. */
 int lender_announce(const struct lender *lender, const char *address);
 
-/* A negative errno, with a sentence that names the cap, unless so much more may be lent. */
+/* A negative errno, with a message that names the cap, unless so much more may be lent. */
 int lender_check(const struct lender *lender, uint64_t bytes);
 
 void lender_admit(struct lender *lender, struct visitor *visitor, const char *address);

@@ -2,7 +2,7 @@
 /* Ports' error and congestion counters. They run from boot, so what counts is whether they rise. */
 #include "base/clock.h"
 #include "base/numbers.h"
-#include "tools/doctor/exam.h"
+#include "tools/doctor/checks.h"
 
 #include <inttypes.h>
 #include <poll.h>
@@ -67,20 +67,21 @@ static const struct {
     {"hw_counters/np_cnp_sent", CONGESTION},
     {"hw_counters/rp_cnp_handled", CONGESTION},
 };
-_Static_assert(GW_COUNT(counters) <= EXAM_MAX_COUNTERS, "a port has room for its counters");
+_Static_assert(GW_COUNT(counters) <= CHECKS_MAX_COUNTERS, "a port has room for its counters");
 
-void examine_counters_before(struct exam *exam)
+void examine_counters_before(struct checks *checks)
 {
-    for (struct exam_port *port = exam->ports; port < exam->ports + exam->port_count; port++) {
+    for (struct checks_port *port = checks->ports; port < checks->ports + checks->port_count;
+         port++) {
         doctor_trying("reading the counters of %s", port->name);
         for (size_t i = 0; i < GW_COUNT(counters); i++)
             port->counters[i] = sysfs_number(port->folder.text, counters[i].file);
     }
-    exam->counted_at = gw_now();
+    checks->counted_at = gw_now();
 }
 
 /* False if there is no sign of it. */
-static bool report_trouble(const struct exam_port *port, enum trouble trouble, double seconds)
+static bool report_trouble(const struct checks_port *port, enum trouble trouble, double seconds)
 {
     char list[FINDING_TEXT_SIZE] = "";
     bool rising = false;
@@ -119,7 +120,7 @@ static bool report_trouble(const struct exam_port *port, enum trouble trouble, d
     return true;
 }
 
-static int64_t highest_counter(const struct exam_port *port)
+static int64_t highest_counter(const struct checks_port *port)
 {
     int64_t highest = -1;
     for (size_t i = 0; i < GW_COUNT(counters); i++)
@@ -127,12 +128,13 @@ static int64_t highest_counter(const struct exam_port *port)
     return highest;
 }
 
-void examine_counters(struct exam *exam)
+void examine_counters(struct checks *checks)
 {
-    if (exam->counted_at == 0) /* the first reading hung */
+    if (checks->counted_at == 0) /* the first reading hung */
         return;
-    for (struct exam_port *port = exam->ports; port < exam->ports + exam->port_count; port++) {
-        int64_t left = exam->counted_at + SHORTEST_WATCH - gw_now();
+    for (struct checks_port *port = checks->ports; port < checks->ports + checks->port_count;
+         port++) {
+        int64_t left = checks->counted_at + SHORTEST_WATCH - gw_now();
         bool clean = true;
 
         if (highest_counter(port) < 0) {
@@ -140,9 +142,9 @@ void examine_counters(struct exam *exam)
             continue;
         }
         if (highest_counter(port) > 0 && left > 0)
-            poll(NULL, 0, (int)GW_MIN(left / GW_MS, exam->orders->timeout_ms / 2));
+            poll(NULL, 0, (int)GW_MIN(left / GW_MS, checks->options->timeout_ms / 2));
         doctor_trying("reading the counters of %s", port->name);
-        double seconds = (double)(gw_now() - exam->counted_at) / GW_SECOND;
+        double seconds = (double)(gw_now() - checks->counted_at) / GW_SECOND;
         for (enum trouble trouble = 0; trouble < TROUBLES; trouble++)
             clean &= !report_trouble(port, trouble, seconds);
         if (clean)

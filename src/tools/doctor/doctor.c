@@ -7,29 +7,29 @@
 #include <sys/mman.h>
 
 struct shared {
-    struct exam exam;
+    struct checks checks;
     struct findings findings;
 };
 
 static void take_step(struct shared *shared, const char *area, doctor_step *step)
 {
-    doctor_isolate(step, &shared->exam, &shared->findings);
+    doctor_isolate(step, &shared->checks, &shared->findings);
     for (int i = 0; i < shared->findings.count; i++)
-        shared->exam.orders->show(area, &shared->findings.all[i]);
+        shared->checks.options->show(area, &shared->findings.all[i]);
 }
 
 static void repeat_step(struct shared *shared, const char *area, doctor_step *step, int from,
                         int end)
 {
     for (int subject = from; subject < end; subject++) {
-        shared->exam.subject = subject;
+        shared->checks.subject = subject;
         take_step(shared, area, step);
     }
 }
 
 static void take_steps(struct shared *shared)
 {
-    const struct exam *exam = &shared->exam;
+    const struct checks *checks = &shared->checks;
     const int first_vendor = GW_MEMORY_HOST + 1;
     int kinds = first_vendor;
 
@@ -37,38 +37,38 @@ static void take_steps(struct shared *shared)
         kinds++;
     repeat_step(shared, "GPUs", examine_runtime, first_vendor, kinds);
     for (int kind = first_vendor; kind < kinds; kind++)
-        if (exam->shown[kind] > 0)
+        if (checks->shown[kind] > 0)
             repeat_step(shared, "GPUs", examine_health, kind, kind + 1);
     take_step(shared, "Modules", examine_modules);
     take_step(shared, "Modules", examine_toolkit);
     take_step(shared, "RDMA", examine_rdma);
     take_step(shared, "RDMA", examine_counters_before);
-    if (exam->gpu_count)
+    if (checks->gpu_count)
         repeat_step(shared, "GPU-direct", examine_gpu_direct, first_vendor, kinds);
     take_step(shared, "PCI", examine_distance);
     take_step(shared, "PCI", examine_pci);
     take_step(shared, "Limits", examine_limits);
     take_step(shared, "Key", examine_key);
-    repeat_step(shared, "Transfers", examine_local_trip, GW_MEMORY_HOST, kinds);
-    if (exam->gpu_count > 1)
+    repeat_step(shared, "Transfers", test_local_transfer, GW_MEMORY_HOST, kinds);
+    if (checks->gpu_count > 1)
         repeat_step(shared, "Transfers", examine_peer_access, first_vendor, kinds);
-    repeat_step(shared, "Transfers", examine_port_trip, 0, exam->port_count);
-    repeat_step(shared, "Transfers", examine_gpu_trip, 0, exam->gpu_count);
-    if (exam->orders->peer)
+    repeat_step(shared, "Transfers", test_port_transfer, 0, checks->port_count);
+    repeat_step(shared, "Transfers", test_gpu_transfer, 0, checks->gpu_count);
+    if (checks->options->peer)
         take_step(shared, "Peer", examine_reach);
-    if (exam->peer_answers)
-        take_step(shared, "Peer", examine_peer_trip);
+    if (checks->peer_answers)
+        take_step(shared, "Peer", test_peer_transfer);
     /* Last, so that they have counted the transfers. */
     take_step(shared, "Counters", examine_counters);
 }
 
-int doctor_examine(const struct doctor_orders *orders)
+int doctor_examine(const struct doctor_options *options)
 {
     struct shared *shared =
         mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (shared == MAP_FAILED)
         return gw_fail_memory();
-    shared->exam.orders = orders;
+    shared->checks.options = options;
     take_steps(shared);
     munmap(shared, sizeof *shared);
     return 0;

@@ -6,6 +6,6 @@
 #include "tools/doctor/options.h"
 
 /* Call it before any thread or GPU runtime has started. Fails only if it cannot begin. */
-int doctor_examine(const struct doctor_orders *orders);
+int doctor_examine(const struct doctor_options *options);
 
 #endif

@@ -12,17 +12,17 @@
 #define STAGED \
     "RDMA transfers of its memory are staged through host memory: a copy more, and more latency."
 
-/* Among the ports that work, if any does. NULL, with a sentence, if no distance is known. */
-static const struct exam_port *nearest_port(const struct exam *exam, const struct exam_gpu *gpu,
-                                            enum gw_distance *least)
+/* Among the ports that work, if any does. NULL, with a message, if no distance is known. */
+static const struct checks_port *nearest_port(const struct checks *checks,
+                                              const struct checks_gpu *gpu, enum gw_distance *least)
 {
-    const struct exam_port *nearest = NULL;
+    const struct checks_port *nearest = NULL;
 
     gw_error_set("no RDMA device is on the PCI bus");
-    for (int i = 0; i < exam->port_count; i++) {
-        const struct exam_port *port = &exam->ports[i];
+    for (int i = 0; i < checks->port_count; i++) {
+        const struct checks_port *port = &checks->ports[i];
         enum gw_distance distance;
-        if (port->usable != exam_has_usable_port(exam) ||
+        if (port->usable != checks_has_usable_port(checks) ||
             gw_topology_distance(gpu->info.pci_address, port->device, &distance))
             continue;
         if (!nearest || distance < *least) {
@@ -35,7 +35,7 @@ static const struct exam_port *nearest_port(const struct exam *exam, const struc
 
 /* ---- Distance ---- */
 
-static void judge_distance(const struct exam_gpu *gpu, const struct exam_port *port,
+static void judge_distance(const struct checks_gpu *gpu, const struct checks_port *port,
                            enum gw_distance distance)
 {
     static const struct {
@@ -63,17 +63,17 @@ static void judge_distance(const struct exam_gpu *gpu, const struct exam_port *p
                vendor_of(gpu->info.device.kind)->visible[0]);
 }
 
-void examine_distance(struct exam *exam)
+void examine_distance(struct checks *checks)
 {
     bool any_card = false;
 
-    for (int i = 0; i < exam->port_count; i++)
-        any_card |= exam->ports[i].pci_address[0] != '\0';
-    for (int i = 0; any_card && i < exam->gpu_count; i++) {
-        const struct exam_gpu *gpu = &exam->gpus[i];
+    for (int i = 0; i < checks->port_count; i++)
+        any_card |= checks->ports[i].pci_address[0] != '\0';
+    for (int i = 0; any_card && i < checks->gpu_count; i++) {
+        const struct checks_gpu *gpu = &checks->gpus[i];
         enum gw_distance distance = GW_ACROSS_PROCESSORS;
         doctor_trying("reading the machine's topology with hwloc");
-        const struct exam_port *port = nearest_port(exam, gpu, &distance);
+        const struct checks_port *port = nearest_port(checks, gpu, &distance);
         if (port) {
             judge_distance(gpu, port, distance);
             continue;
@@ -101,9 +101,9 @@ static bool has_peer_memory(enum gw_memory kind)
     return listed || (kind == GW_MEMORY_CUDA && path_exists("/sys/module", "nvidia_peermem"));
 }
 
-static void fix_support(const struct exam *exam, enum gw_memory kind)
+static void fix_support(const struct checks *checks, enum gw_memory kind)
 {
-    if (kind == GW_MEMORY_CUDA && exam->cuda_version < FIRST_WITH_PEERMEM)
+    if (kind == GW_MEMORY_CUDA && checks->cuda_version < FIRST_WITH_PEERMEM)
         doctor_fix("sudo modprobe nv_peer_mem  # this old driver has no such module of its own: "
                    "build Mellanox's nv_peer_memory against MLNX_OFED, or update the driver");
     else
@@ -111,7 +111,7 @@ static void fix_support(const struct exam *exam, enum gw_memory kind)
 }
 
 /* With no port to register with, the GPU's half can still be tried. */
-static void try_export(const struct exam *exam, const struct exam_gpu *gpu, void *memory)
+static void try_export(const struct checks *checks, const struct checks_gpu *gpu, void *memory)
 {
     const struct gw_device device = gpu->info.device;
     const struct gw_memory_ops *ops = gw_memory_ops(device.kind);
@@ -128,15 +128,15 @@ static void try_export(const struct exam *exam, const struct exam_gpu *gpu, void
         doctor_saw(LEVEL_OK, "direct.support", "%s has a peer-memory module, but no dmabuf: %s",
                    gpu->name, gw_error());
     } else {
-        doctor_saw(exam->port_count ? LEVEL_WARNING : LEVEL_NOTE, "direct.support",
+        doctor_saw(checks->port_count ? LEVEL_WARNING : LEVEL_NOTE, "direct.support",
                    "%s has no peer-memory module, and no dmabuf: %s", gpu->name, gw_error());
         doctor_cost("%s" STAGED,
-                    exam->port_count ? "" : "Nothing without an RDMA card. With one, ");
-        fix_support(exam, device.kind);
+                    checks->port_count ? "" : "Nothing without an RDMA card. With one, ");
+        fix_support(checks, device.kind);
     }
 }
 
-static int register_with(const struct exam_port *port, void *memory, const char **method)
+static int register_with(const struct checks_port *port, void *memory, const char **method)
 {
     struct gw_port opened[GW_MAX_RDMA_PORTS];
     struct gw_placement placement;
@@ -158,17 +158,17 @@ static int register_with(const struct exam_port *port, void *memory, const char 
     return status;
 }
 
-static void try_registration(const struct exam *exam, struct exam_gpu *gpu, void *memory)
+static void try_registration(const struct checks *checks, struct checks_gpu *gpu, void *memory)
 {
     const enum gw_memory kind = gpu->info.device.kind;
     enum gw_distance distance = GW_ACROSS_PROCESSORS;
     const char *method = "";
 
     doctor_trying("registering %s memory for RDMA", gpu->name);
-    const struct exam_port *port = nearest_port(exam, gpu, &distance);
+    const struct checks_port *port = nearest_port(checks, gpu, &distance);
     for (int i = 0; !port; i++)
-        if (exam->ports[i].usable)
-            port = &exam->ports[i];
+        if (checks->ports[i].usable)
+            port = &checks->ports[i];
     gpu->port = port;
     gpu->registers = register_with(port, memory, &method) == 0;
     if (gpu->registers) {
@@ -184,24 +184,24 @@ static void try_registration(const struct exam *exam, struct exam_gpu *gpu, void
         doctor_fix("sudo dmesg | tail -n 50  # a peer-memory module is loaded but refuses; if the "
                    "network drivers are newer, build it again");
     else
-        fix_support(exam, kind);
+        fix_support(checks, kind);
 }
 
-void examine_gpu_direct(struct exam *exam)
+void examine_gpu_direct(struct checks *checks)
 {
-    for (struct exam_gpu *gpu = exam->gpus; gpu < exam->gpus + exam->gpu_count; gpu++) {
+    for (struct checks_gpu *gpu = checks->gpus; gpu < checks->gpus + checks->gpu_count; gpu++) {
         void *memory;
-        if ((int)gpu->info.device.kind != exam->subject)
+        if ((int)gpu->info.device.kind != checks->subject)
             continue;
         doctor_trying("allocating on %s", gpu->name);
         if (gw_alloc(gpu->info.device, TRIAL_BYTES, &memory)) {
             doctor_saw(LEVEL_NOTE, "direct.support", "%s was not tried: %s", gpu->name, gw_error());
             continue;
         }
-        if (exam_has_usable_port(exam))
-            try_registration(exam, gpu, memory);
+        if (checks_has_usable_port(checks))
+            try_registration(checks, gpu, memory);
         else
-            try_export(exam, gpu, memory);
+            try_export(checks, gpu, memory);
         gw_free(gpu->info.device, memory);
     }
 }

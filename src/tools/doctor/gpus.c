@@ -39,7 +39,7 @@ static int try_memory(struct gw_device device)
 {
     static unsigned char sent[TRIAL_BYTES];
     static unsigned char returned[TRIAL_BYTES];
-    struct gw_outcome outcome;
+    struct gw_saved_status outcome;
     void *memory;
 
     for (size_t i = 0; i < sizeof sent; i++)
@@ -53,9 +53,9 @@ static int try_memory(struct gw_device device)
         status = gw_copy(device, returned, memory, sizeof returned);
     if (status == 0 && memcmp(sent, returned, sizeof sent) != 0)
         status = gw_fail(-EIO, "its memory gave back other bytes than it was given");
-    gw_outcome_keep(&outcome, status);
+    gw_status_save(&outcome, status);
     status = gw_free(device, memory);
-    return outcome.status ? gw_outcome_raise(&outcome) : status;
+    return outcome.status ? gw_status_restore(&outcome) : status;
 }
 
 static void report_failure(const struct vendor *vendor, const char *name, int status)
@@ -72,9 +72,9 @@ static void report_failure(const struct vendor *vendor, const char *name, int st
                vendor->tool);
 }
 
-static void examine_gpu(struct exam *exam, struct gw_device device)
+static void examine_gpu(struct checks *checks, struct gw_device device)
 {
-    struct exam_gpu gpu = {.info.size = sizeof gpu.info};
+    struct checks_gpu gpu = {.info.size = sizeof gpu.info};
 
     gw_device_format(gpu.name, sizeof gpu.name, device);
     doctor_trying("copying to and from %s", gpu.name);
@@ -87,11 +87,11 @@ static void examine_gpu(struct exam *exam, struct gw_device device)
     }
     doctor_saw(LEVEL_OK, "gpu.memory", "%s keeps data: %s, %s, at %s", gpu.name, gpu.info.name,
                gw_format_size(gpu.info.total_bytes).text, gpu.info.pci_address);
-    if (exam->gpu_count < EXAM_MAX_GPUS)
-        exam->gpus[exam->gpu_count++] = gpu;
+    if (checks->gpu_count < CHECKS_MAX_GPUS)
+        checks->gpus[checks->gpu_count++] = gpu;
 }
 
-static void examine_monitor(const struct exam_gpu *gpu)
+static void examine_monitor(const struct checks_gpu *gpu)
 {
     struct gw_device_usage usage = {.size = sizeof usage};
     const struct vendor *vendor = vendor_of(gpu->info.device.kind);
@@ -233,36 +233,36 @@ static void explain_absence(const struct vendor *vendor, const struct search *se
     }
 }
 
-void examine_runtime(struct exam *exam)
+void examine_runtime(struct checks *checks)
 {
-    const enum gw_memory kind = exam->subject;
+    const enum gw_memory kind = checks->subject;
     const struct vendor *vendor = vendor_of(kind);
     const struct vendor_cards cards = vendor_find_cards(vendor);
-    struct gw_outcome start;
+    struct gw_saved_status start;
     int count = 0;
 
     doctor_trying("starting %s's runtime", vendor->name);
     int status = gw_memory_ops(kind)->count(&count);
     if (status == 0 && count <= 0)
         status = gw_fail(-ENODEV, "its runtime counts no GPU");
-    gw_outcome_keep(&start, status);
+    gw_status_save(&start, status);
     const struct search search = recall_search();
 
-    if (kind == GW_MEMORY_CUDA && nvidia_examine(exam, search.library.text, cards.count > 0))
+    if (kind == GW_MEMORY_CUDA && nvidia_examine(checks, search.library.text, cards.count > 0))
         return;
     if (status == -ENODEV) {
-        explain_absence(vendor, &search, &cards, start.sentence);
+        explain_absence(vendor, &search, &cards, start.message);
     } else if (status) {
         if (!search.loaded || cards.count == 0 || !explain_kernel_side(vendor, &cards))
-            explain_breakage(vendor, &search, start.sentence);
+            explain_breakage(vendor, &search, start.message);
     } else {
         doctor_saw(LEVEL_OK, "gpu.runtime", "%s starts, and shows %d GPU%s", search.library.text,
                    count, count == 1 ? "" : "s");
         look_for_lost_cards(vendor, &cards, count);
-        exam->shown[kind] = GW_MIN(count, GW_MAX_DEVICES);
-        for (int index = 0; index < exam->shown[kind]; index++)
-            examine_gpu(exam, (struct gw_device){kind, index});
-        if (exam_first_gpu(exam, kind))
-            examine_monitor(exam_first_gpu(exam, kind));
+        checks->shown[kind] = GW_MIN(count, GW_MAX_DEVICES);
+        for (int index = 0; index < checks->shown[kind]; index++)
+            examine_gpu(checks, (struct gw_device){kind, index});
+        if (checks_first_gpu(checks, kind))
+            examine_monitor(checks_first_gpu(checks, kind));
     }
 }

@@ -101,7 +101,7 @@ static void judge_throttle(struct reading *gpu)
 }
 
 /* The driver knows the width also where a container or virtual machine hides the bus. */
-static void judge_width(struct exam *exam, struct reading *gpu)
+static void judge_width(struct checks *checks, struct reading *gpu)
 {
     int lanes = gpu->health.pcie_lanes;
     int most = gpu->health.most_pcie_lanes;
@@ -114,8 +114,8 @@ static void judge_width(struct exam *exam, struct reading *gpu)
     }
     pci_report_narrow(gpu->name, gpu->info.pci_address, lanes, most);
     gpu->has_finding = true;
-    for (int i = 0; i < exam->gpu_count; i++)
-        exam->gpus[i].narrow |= gw_same_device(exam->gpus[i].info.device, gpu->info.device);
+    for (int i = 0; i < checks->gpu_count; i++)
+        checks->gpus[i].narrow |= gw_same_device(checks->gpus[i].info.device, gpu->info.device);
 }
 
 static void judge_nvlinks(struct reading *gpu, bool any_is_up)
@@ -138,13 +138,13 @@ static void judge_nvlinks(struct reading *gpu, bool any_is_up)
 }
 
 /* Also of GPUs that are busy or do not work, since this may say why. */
-void examine_health(struct exam *exam)
+void examine_health(struct checks *checks)
 {
     static struct reading gpus[GW_MAX_DEVICES];
     bool any_nvlink_is_up = false;
     int count = 0;
 
-    for (struct gw_device device = {exam->subject, 0}; device.index < exam->shown[device.kind];
+    for (struct gw_device device = {checks->subject, 0}; device.index < checks->shown[device.kind];
          device.index++) {
         struct reading *gpu = &gpus[count];
         *gpu = (struct reading){.info.size = sizeof gpu->info};
@@ -162,7 +162,7 @@ void examine_health(struct exam *exam)
         judge_errors(gpu);
         judge_retired_memory(gpu);
         judge_throttle(gpu);
-        judge_width(exam, gpu);
+        judge_width(checks, gpu);
         judge_nvlinks(gpu, any_nvlink_is_up);
         if (gpu->sound[0])
             doctor_saw(LEVEL_OK, "gpu.health", "%s has %s", gpu->name, gpu->sound);

@@ -26,7 +26,7 @@ struct child {
     int end;
 };
 
-static _Noreturn void be_child(doctor_step *step, struct exam *exam, struct findings *findings,
+static _Noreturn void be_child(doctor_step *step, struct checks *checks, struct findings *findings,
                                pid_t parent, int output)
 {
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent)
@@ -37,7 +37,7 @@ static _Noreturn void be_child(doctor_step *step, struct exam *exam, struct find
     /* Leave neither a core file nor a compiled kernel behind. */
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
     setenv("CUDA_CACHE_DISABLE", "1", 1);
-    step(exam);
+    step(checks);
     findings->finished = true;
     _exit(EXIT_SUCCESS); /* some runtimes crash in their exit handlers */
 }
@@ -70,16 +70,16 @@ static bool has_ended(struct child *child)
 }
 
 /* False if the child ran out of time. */
-static bool await(struct child *child, const struct doctor_orders *orders,
+static bool await(struct child *child, const struct doctor_options *options,
                   const struct findings *findings)
 {
     char action[sizeof findings->action] = "";
 
-    while (gw_now() - findings->action_began < orders->timeout_ms * GW_MS) {
+    while (gw_now() - findings->action_began < options->timeout_ms * GW_MS) {
         if (has_ended(child))
             return true;
         memcpy(action, findings->action, sizeof action - 1);
-        orders->progress(action);
+        options->progress(action);
     }
     kill(child->pid, SIGKILL);
     int64_t deadline = gw_now() + DYING_TIME;
@@ -130,9 +130,9 @@ static void report_no_process(void)
     doctor_fix("ulimit -u hard -n hard  # or raise the container's limit on processes");
 }
 
-void doctor_isolate(doctor_step *step, struct exam *exam, struct findings *findings)
+void doctor_isolate(doctor_step *step, struct checks *checks, struct findings *findings)
 {
-    const struct doctor_orders *orders = exam->orders;
+    const struct doctor_options *options = checks->options;
     pid_t parent = getpid();
     int ends[2];
 
@@ -145,17 +145,17 @@ void doctor_isolate(doctor_step *step, struct exam *exam, struct findings *findi
     }
     struct child child = {.pid = fork(), .output = ends[0]};
     if (child.pid == 0)
-        be_child(step, exam, findings, parent, ends[1]);
+        be_child(step, checks, findings, parent, ends[1]);
     if (child.pid < 0)
         report_no_process();
     close(ends[1]);
     if (child.pid > 0) {
-        bool in_time = await(&child, orders, findings);
+        bool in_time = await(&child, options, findings);
         mend(findings);
         if (!findings->finished && in_time)
             report_crash(findings->action, child.end);
         else if (!findings->finished)
-            report_hang(findings->action, orders->timeout_ms);
+            report_hang(findings->action, options->timeout_ms);
     }
     if (child.output >= 0)
         close(child.output);

@@ -3,9 +3,9 @@
 #ifndef GW_TOOLS_DOCTOR_ISOLATE_H
 #define GW_TOOLS_DOCTOR_ISOLATE_H
 
-#include "tools/doctor/exam.h"
+#include "tools/doctor/checks.h"
 
-/* Fills `findings`, which like the exam is shared memory. A bad end is one more finding. */
-void doctor_isolate(doctor_step *step, struct exam *exam, struct findings *findings);
+/* Fills `findings`. Both structs are in shared memory. A bad end is one more finding. */
+void doctor_isolate(doctor_step *step, struct checks *checks, struct findings *findings);
 
 #endif

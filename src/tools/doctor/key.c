@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* The shared key, which is read but never made. */
 #include "engine/key.h"
-#include "tools/doctor/exam.h"
+#include "tools/doctor/checks.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -10,20 +10,20 @@
 
 #define NO_NODE "No node opens, so nothing connects."
 
-static bool try_key(struct exam *exam, const char *source)
+static bool try_key(struct checks *checks, const char *source)
 {
     char key[GW_KEY_SIZE];
-    char advice[GW_SENTENCE_SIZE];
+    char advice[GW_ERROR_SIZE];
 
-    exam->has_key = gw_key_find(NULL, key, advice) == 0;
+    checks->has_key = gw_key_find(NULL, key, advice) == 0;
     explicit_bzero(key, sizeof key);
-    if (exam->has_key) {
+    if (checks->has_key) {
         doctor_saw(LEVEL_OK, "key", "the key is in %s", source);
     } else {
         doctor_saw(LEVEL_FAULT, "key", "%s", gw_error());
         doctor_cost(NO_NODE);
     }
-    return exam->has_key;
+    return checks->has_key;
 }
 
 static void judge_absence(const char *path)
@@ -45,14 +45,14 @@ static void judge_absence(const char *path)
     doctor_fix("export XDG_CONFIG_HOME=FOLDER  # one that you can write; or set GPUWIRE_KEY");
 }
 
-void examine_key(struct exam *exam)
+void examine_key(struct checks *checks)
 {
     const char *variable = getenv("GPUWIRE_KEY");
     char path[PATH_MAX];
     struct stat file;
 
     if (variable && variable[0]) {
-        if (!try_key(exam, "GPUWIRE_KEY"))
+        if (!try_key(checks, "GPUWIRE_KEY"))
             doctor_fix("unset GPUWIRE_KEY  # the key file then serves");
         return;
     }
@@ -70,7 +70,7 @@ void examine_key(struct exam *exam)
         doctor_saw(LEVEL_FAULT, "key", "the key file %s is a link to nothing", path);
         doctor_cost(NO_NODE);
         doctor_fix("rm %s  # the next use makes a new key, which peers need too", word.text);
-    } else if (!try_key(exam, path)) {
+    } else if (!try_key(checks, path)) {
         if (file.st_uid != geteuid())
             doctor_fix("sudo chown \"$(id -un)\" %s && chmod 600 %s", word.text, word.text);
         else if (S_ISREG(file.st_mode) && (file.st_mode & 0477) != 0400)

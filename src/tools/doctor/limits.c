@@ -3,7 +3,7 @@
 #include "base/numbers.h"
 #include "base/quantity.h"
 #include "base/thread.h"
-#include "tools/doctor/exam.h"
+#include "tools/doctor/checks.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -49,7 +49,7 @@ static void fix_memlock(const struct rlimit *limit)
                    "# then log in again");
 }
 
-static void judge_memlock(const struct exam *exam)
+static void judge_memlock(const struct checks *checks)
 {
     struct rlimit limit;
 
@@ -59,7 +59,7 @@ static void judge_memlock(const struct exam *exam)
         return;
     }
     struct gw_size_text size = gw_format_size(limit.rlim_cur);
-    if (exam->port_count == 0) {
+    if (checks->port_count == 0) {
         doctor_saw(LEVEL_OK, "limits.memlock", "memlock is %s, which only RDMA would mind",
                    size.text);
         return;
@@ -255,11 +255,11 @@ static void judge_tasks(void)
     fix_group("--pids-limit 4096", NULL, "TasksMax=4096");
 }
 
-static void judge_rdma_objects(const struct exam *exam)
+static void judge_rdma_objects(const struct checks *checks)
 {
     int64_t objects = group_limit("rdma", read_rdma);
 
-    if (objects < 0 || exam->port_count == 0)
+    if (objects < 0 || checks->port_count == 0)
         return;
     doctor_saw(LEVEL_WARNING, "limits.rdma",
                "the control group caps RDMA handles or objects, at as few as %lld",
@@ -267,17 +267,17 @@ static void judge_rdma_objects(const struct exam *exam)
     doctor_cost("Each node, peer and region takes some. Past the cap, RDMA is not used.");
     doctor_fix("echo %s hca_handle=max hca_object=max | sudo tee " CGROUPS "/GROUP/rdma.max  "
                "# for each device; /proc/self/cgroup names the groups",
-               doctor_quote(exam->ports[0].device).text);
+               doctor_quote(checks->ports[0].device).text);
 }
 
-void examine_limits(struct exam *exam)
+void examine_limits(struct checks *checks)
 {
-    judge_memlock(exam);
+    judge_memlock(checks);
     judge_files();
     judge_address_space();
     judge_shm();
     judge_memory();
     judge_cpus();
     judge_tasks();
-    judge_rdma_objects(exam);
+    judge_rdma_objects(checks);
 }

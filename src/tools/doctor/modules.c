@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Loaded environment modules: two versions of one package, and a toolkit ahead of the driver. */
 #include "base/numbers.h"
-#include "tools/doctor/exam.h"
+#include "tools/doctor/checks.h"
 
 #include <ctype.h>
 #include <stdio.h>
@@ -151,14 +151,14 @@ static bool report_versions(const struct module *first, const struct module *las
     return true;
 }
 
-void examine_modules(struct exam *exam)
+void examine_modules(struct checks *checks)
 {
     const char *list = getenv("LOADEDMODULES");
     struct page name;
     size_t count = 0;
     bool sound = true;
 
-    (void)exam;
+    (void)checks;
     for (const char *at = list; colon_list_next(&at, &name);)
         count++;
     if (!list || count == 0) {
@@ -285,9 +285,9 @@ static bool judge_toolkit(const char *where, int toolkit, int driver)
     return true;
 }
 
-void examine_toolkit(struct exam *exam)
+void examine_toolkit(struct checks *checks)
 {
-    const int driver = exam->cuda_version;
+    const int driver = checks->cuda_version;
     struct page name;
     char package[sizeof((struct module){0}).package];
     struct page root;

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Finds a way to a peer that loses large packets in silence, as a switch with a smaller MTU does.
+/*
+ * Finds a way to a peer that loses large packets in silence, as a switch with a smaller MTU does.
  */
 #ifndef GW_TOOLS_DOCTOR_MTU_H
 #define GW_TOOLS_DOCTOR_MTU_H

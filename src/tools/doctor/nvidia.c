@@ -202,7 +202,7 @@ static bool explain_failure(const char *library, int result)
            !doctor_open_device("/dev/nvidia-uvm", LEVEL_FAULT, "gpu.permission", NO_CUDA);
 }
 
-bool nvidia_examine(struct exam *exam, const char *library, bool has_cards)
+bool nvidia_examine(struct checks *checks, const char *library, bool has_cards)
 {
     void *handle = library[0] ? dlopen(library, RTLD_LAZY | RTLD_NOLOAD) : NULL;
     void *symbols[] = {handle ? dlsym(handle, "cuInit") : NULL,
@@ -225,9 +225,9 @@ bool nvidia_examine(struct exam *exam, const char *library, bool has_cards)
         return explain_failure(library, result);
 
     struct page kernel = kernel_version();
-    if (get_version && get_version(&exam->cuda_version) == 0)
+    if (get_version && get_version(&checks->cuda_version) == 0)
         doctor_saw(LEVEL_OK, "gpu.mismatch", "the NVIDIA driver%s%s runs CUDA up to %d.%d",
-                   kernel.text[0] ? " " : "", kernel.text, CUDA_MAJOR(exam->cuda_version),
-                   CUDA_MINOR(exam->cuda_version));
+                   kernel.text[0] ? " " : "", kernel.text, CUDA_MAJOR(checks->cuda_version),
+                   CUDA_MINOR(checks->cuda_version));
     return false;
 }

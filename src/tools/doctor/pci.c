@@ -5,7 +5,7 @@
 #include "base/numbers.h"
 #include "base/quantity.h"
 #include "memory/vendor/pci.h"
-#include "tools/doctor/exam.h"
+#include "tools/doctor/checks.h"
 
 #include <ctype.h>
 #include <fcntl.h>
@@ -23,12 +23,12 @@
 
 struct card {
     const char *name;
-    const struct exam_gpu *gpu; /* NULL for a network card */
+    const struct checks_gpu *gpu; /* NULL for a network card */
     struct page folder;
 };
 
 struct cards {
-    struct card all[EXAM_MAX_GPUS + EXAM_MAX_PORTS];
+    struct card all[CHECKS_MAX_GPUS + CHECKS_MAX_PORTS];
     int count;
 };
 
@@ -58,7 +58,7 @@ bool pci_is_set_aside(const char *folder)
 }
 
 static void add_card(struct cards *cards, const char *name, const char *address,
-                     const struct exam_gpu *gpu)
+                     const struct checks_gpu *gpu)
 {
     /* Drivers write capitals, and some a domain of eight digits. */
     char *rest;
@@ -96,7 +96,7 @@ static uint64_t largest_bar(const char *folder)
     return largest;
 }
 
-static void judge_bar(const struct exam *exam, const struct card *card)
+static void judge_bar(const struct checks *checks, const struct card *card)
 {
     uint64_t bar = largest_bar(card->folder.text);
     uint64_t memory = card->gpu->info.total_bytes;
@@ -108,7 +108,7 @@ static void judge_bar(const struct exam *exam, const struct card *card)
                    gw_format_size(bar).text);
         return;
     }
-    doctor_saw(exam->port_count ? LEVEL_WARNING : LEVEL_NOTE, "pci.bar",
+    doctor_saw(checks->port_count ? LEVEL_WARNING : LEVEL_NOTE, "pci.bar",
                "%s has a BAR of %s for %s of memory", card->name, gw_format_size(bar).text,
                gw_format_size(memory).text);
     doctor_cost("All processes together can register less than %s of it for RDMA. The rest is "
@@ -280,18 +280,18 @@ static void judge_acs(const struct cards *cards)
     }
 }
 
-void examine_pci(struct exam *exam)
+void examine_pci(struct checks *checks)
 {
     static struct cards cards;
 
-    for (const struct exam_gpu *gpu = exam->gpus; gpu < exam->gpus + exam->gpu_count; gpu++)
+    for (const struct checks_gpu *gpu = checks->gpus; gpu < checks->gpus + checks->gpu_count; gpu++)
         add_card(&cards, gpu->name, gpu->info.pci_address, gpu);
     bool has_gpu = cards.count > 0;
-    for (int i = 0; i < exam->port_count; i++)
-        add_card(&cards, exam->ports[i].device, exam->ports[i].pci_address, NULL);
+    for (int i = 0; i < checks->port_count; i++)
+        add_card(&cards, checks->ports[i].device, checks->ports[i].pci_address, NULL);
     for (const struct card *card = cards.all; card < cards.all + cards.count; card++) {
         if (card->gpu)
-            judge_bar(exam, card);
+            judge_bar(checks, card);
         judge_width(card);
     }
     if (has_gpu) {

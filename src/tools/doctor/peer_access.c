@@ -17,7 +17,7 @@
 #define MOST_NAMED 16 /* pairs in a finding */
 
 struct end {
-    const struct exam_gpu *gpu;
+    const struct checks_gpu *gpu;
     void *source;
     void *target;
     gw_region *region; /* of the source */
@@ -28,7 +28,7 @@ struct end {
 struct pairs {
     int count;
     char names[FINDING_TEXT_SIZE];
-    char cause[GW_SENTENCE_SIZE]; /* of the first */
+    char cause[GW_ERROR_SIZE]; /* of the first */
 };
 
 struct trial {
@@ -134,19 +134,19 @@ static void report(const struct trial *trial, enum gw_memory kind)
                    pairs, vendor_of(kind)->name);
 }
 
-void examine_peer_access(struct exam *exam)
+void examine_peer_access(struct checks *checks)
 {
     static struct trial trial;
-    const enum gw_memory kind = exam->subject;
+    const enum gw_memory kind = checks->subject;
 
-    for (const struct exam_gpu *gpu = exam->gpus; gpu < exam->gpus + exam->gpu_count; gpu++)
+    for (const struct checks_gpu *gpu = checks->gpus; gpu < checks->gpus + checks->gpu_count; gpu++)
         if (gpu->info.device.kind == kind)
             trial.ends[trial.count++].gpu = gpu;
     if (trial.count < 2)
         return;
     doctor_trying("connecting two nodes on loopback");
     /* Half, so that a transfer that times out says so itself. */
-    bool failed = open_nodes(&trial, GW_MAX(exam->orders->timeout_ms / 2, 1));
+    bool failed = open_nodes(&trial, GW_MAX(checks->options->timeout_ms / 2, 1));
     for (int i = 0; i < trial.count && !failed; i++)
         failed = open_end(&trial, &trial.ends[i]);
     if (failed) {

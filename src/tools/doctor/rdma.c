@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* RDMA devices: what the kernel has, and how far this process gets with each port. */
-#include "tools/doctor/exam.h"
+#include "tools/doctor/checks.h"
 #include "tools/doctor/pci.h"
 #include "transport/verbs/port.h"
 
@@ -25,7 +25,7 @@ enum { NODE_CA = 1, NODE_RNIC = 4 };
 
 /* ---- Ports ---- */
 
-static void report_down(const struct exam_port *port, int64_t state)
+static void report_down(const struct checks_port *port, int64_t state)
 {
     const char *folder = port->folder.text;
 
@@ -46,7 +46,7 @@ static void report_down(const struct exam_port *port, int64_t state)
                    doctor_quote(path_last(folder)).text);
 }
 
-static bool has_gid(const struct exam_port *port)
+static bool has_gid(const struct checks_port *port)
 {
     struct page folder = path_of("%s/gids", port->folder.text);
     bool found = false;
@@ -56,7 +56,7 @@ static bool has_gid(const struct exam_port *port)
     return found;
 }
 
-static void fix_address(const struct exam_port *port)
+static void fix_address(const struct checks_port *port)
 {
     if (doctor_in_container() && !path_exists("/sys/class/net", port->netdev))
         doctor_fix("docker run --network host ...  # RoCE takes its addresses from the card's "
@@ -65,7 +65,7 @@ static void fix_address(const struct exam_port *port)
         doctor_fix("sudo ip address add ADDRESS/PREFIX dev %s", doctor_quote(port->netdev).text);
 }
 
-static void judge_gid(const struct exam_port *port, const struct gw_port *opened, const char *gid)
+static void judge_gid(const struct checks_port *port, const struct gw_port *opened, const char *gid)
 {
     if (opened->gid.fabric == GW_FABRIC_ROCE_V1) {
         doctor_saw(LEVEL_WARNING, "rdma.gid-v1", "%s has only RoCE v1 addresses", port->name);
@@ -82,7 +82,7 @@ static void judge_gid(const struct exam_port *port, const struct gw_port *opened
     }
 }
 
-static void judge_mtu(const struct exam_port *port, int mtu)
+static void judge_mtu(const struct checks_port *port, int mtu)
 {
     struct shell_word number = doctor_quote(path_last(port->folder.text));
 
@@ -107,7 +107,7 @@ static void judge_mtu(const struct exam_port *port, int mtu)
                    doctor_quote(port->netdev).text, BEST_LINK_MTU);
 }
 
-static void open_port(struct exam_port *port)
+static void open_port(struct checks_port *port)
 {
     struct gw_port opened[GW_MAX_RDMA_PORTS];
     char gid[INET6_ADDRSTRLEN];
@@ -115,7 +115,8 @@ static void open_port(struct exam_port *port)
 
     doctor_trying("opening %s", port->name);
     if (gw_ports_open(&(struct gw_options){.rdma_devices = port->name}, opened, &count)) {
-        /* The library calls any port that it cannot use inactive, and gives the cause in brackets.
+        /*
+         * The library calls any port that it cannot use inactive, and gives the cause in brackets.
          */
         const char *cause = strchr(gw_error(), '(');
         doctor_saw(LEVEL_WARNING, "rdma.open", "%s is active, but does not open %s", port->name,
@@ -137,7 +138,7 @@ static void open_port(struct exam_port *port)
 }
 
 /* A port that is down may have no GID to name its interface. */
-static void find_netdev(const char *device, int number, struct exam_port *port)
+static void find_netdev(const char *device, int number, struct checks_port *port)
 {
     struct page name = sysfs_text(port->folder.text, "gid_attrs/ndevs/0");
     struct page folder = path_of("%s/device/net", device);
@@ -151,7 +152,7 @@ static void find_netdev(const char *device, int number, struct exam_port *port)
 }
 
 static void examine_port(const char *device, const char *folder, bool reachable,
-                         struct exam_port *port)
+                         struct checks_port *port)
 {
     int number = (int)strtol(path_last(folder), NULL, 10);
 
@@ -231,14 +232,14 @@ static bool load_provider(const char *name)
 }
 #endif
 
-static void examine_device(struct exam *exam, const char *device)
+static void examine_device(struct checks *checks, const char *device)
 {
     struct page ports = path_of("%s/ports", device);
     bool reachable = open_device_file(path_last(device)) && load_provider(path_last(device));
 
     for (struct folder_walk port = {0}; folder_next(&port, ports.text);)
-        if (exam->port_count < EXAM_MAX_PORTS)
-            examine_port(device, port.path.text, reachable, &exam->ports[exam->port_count++]);
+        if (checks->port_count < CHECKS_MAX_PORTS)
+            examine_port(device, port.path.text, reachable, &checks->ports[checks->port_count++]);
 }
 
 /* NULL for InfiniBand and RoCE. */
@@ -255,9 +256,9 @@ static const char *other_fabric(const char *device)
     return strstr(sysfs_text(device, "node_type").text, "usNIC") ? "usNIC" : "an unknown fabric";
 }
 
-static void report_other_fabric(const struct exam *exam, const char *name, const char *fabric)
+static void report_other_fabric(const struct checks *checks, const char *name, const char *fabric)
 {
-    doctor_saw(exam_has_usable_port(exam) ? LEVEL_NOTE : LEVEL_WARNING, "rdma.fabric",
+    doctor_saw(checks_has_usable_port(checks) ? LEVEL_NOTE : LEVEL_WARNING, "rdma.fabric",
                "%s is on %s, which gpuwire does not drive", name, fabric);
     doctor_cost("Transfers over it go by TCP, through the CPU and host memory.");
     doctor_fix(
@@ -288,20 +289,20 @@ static void report_no_device(void)
         doctor_fix("sudo modprobe -a mlx5_ib ib_uverbs  # mlx4_ib for a ConnectX-3");
 }
 
-void examine_rdma(struct exam *exam)
+void examine_rdma(struct checks *checks)
 {
     bool any = false;
 
     for (struct folder_walk device = {0}; folder_next(&device, RDMA_DEVICES); any = true)
         if (!other_fabric(device.path.text))
-            examine_device(exam, device.path.text);
-    if (!exam_has_usable_port(exam))
+            examine_device(checks, device.path.text);
+    if (!checks_has_usable_port(checks))
         doctor_escalate();
     for (struct folder_walk device = {0}; folder_next(&device, RDMA_DEVICES);)
         if (other_fabric(device.path.text))
-            report_other_fabric(exam, device.name, other_fabric(device.path.text));
+            report_other_fabric(checks, device.name, other_fabric(device.path.text));
     for (struct folder_walk device = {0}; folder_next(&device, "/sys/class/cxi"); any = true)
-        report_other_fabric(exam, device.name, "Slingshot");
+        report_other_fabric(checks, device.name, "Slingshot");
     if (!any)
         report_no_device();
 }

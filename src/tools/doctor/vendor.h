@@ -3,7 +3,7 @@
 #ifndef GW_TOOLS_DOCTOR_VENDOR_H
 #define GW_TOOLS_DOCTOR_VENDOR_H
 
-#include "tools/doctor/exam.h"
+#include "tools/doctor/checks.h"
 
 struct vendor {
     const char *name;
@@ -33,6 +33,6 @@ bool vendor_any_has_cards(void);
  * Looks at the libcuda that the process has tried to start, and notes its version. True if it has
  * said why that does not work.
  */
-bool nvidia_examine(struct exam *exam, const char *library, bool has_cards);
+bool nvidia_examine(struct checks *checks, const char *library, bool has_cards);
 
 #endif

@@ -13,7 +13,7 @@ struct round_trip {
     struct route route;
 };
 
-/* A negative errno, with a sentence, on a machine where the protocol cannot run. */
+/* A negative errno, with a message, on a machine where the protocol cannot run. */
 int classic_check(void);
 
 /* Runs until `signal_fd` polls readable, or with options->once until its client has gone. */

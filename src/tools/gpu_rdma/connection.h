@@ -7,7 +7,7 @@
  * gpu-rdma has no way to refuse, and its client would wait for ever. So a refusal is a record of
  * zeros, which makes that client's write fail.
  *
- * Calls give a negative errno and keep a sentence, as the library's do.
+ * Calls give a negative errno and keep a message, as the library's do.
  */
 #ifndef GW_TOOLS_GPU_RDMA_CONNECTION_H
 #define GW_TOOLS_GPU_RDMA_CONNECTION_H

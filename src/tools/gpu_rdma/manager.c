@@ -74,12 +74,12 @@ int manager_next_event(struct manager *manager, struct manager_event *event)
 static struct {
     struct gw_host_port address;
     struct gw_endpoints found;
-    struct gw_outcome outcome;
+    struct gw_saved_status outcome;
 } lookup;
 
 static void *look_up(void *unused)
 {
-    gw_outcome_keep(&lookup.outcome, gw_address_resolve(&lookup.address, false, &lookup.found));
+    gw_status_save(&lookup.outcome, gw_address_resolve(&lookup.address, false, &lookup.found));
     return unused;
 }
 
@@ -94,7 +94,7 @@ static int await_lookup(int64_t deadline_ns)
     clock_gettime(CLOCK_REALTIME, &until);
     until = gw_timespec(until.tv_sec * GW_SECOND + until.tv_nsec + deadline_ns - gw_now());
     if (pthread_timedjoin_np(thread, NULL, &until) == 0)
-        return gw_outcome_raise(&lookup.outcome);
+        return gw_status_restore(&lookup.outcome);
     pthread_detach(thread);
     return gw_fail(-ETIMEDOUT, "looking up the host \"%s\" took too long", lookup.address.host);
 }

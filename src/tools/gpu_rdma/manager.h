@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
  * The RDMA connection manager: librdmacm, loaded at run time, and its addresses and events. Calls
- * give a negative errno and keep a sentence, as the library's do.
+ * give a negative errno and keep a message, as the library's do.
  */
 #ifndef GW_TOOLS_GPU_RDMA_MANAGER_H
 #define GW_TOOLS_GPU_RDMA_MANAGER_H

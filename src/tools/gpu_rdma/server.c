@@ -65,7 +65,7 @@ static void dismiss(struct server *server, struct client *client, const char *wh
 
 static void cut_off(struct server *server, struct client *client, const char *cause)
 {
-    char why[GW_SENTENCE_SIZE];
+    char why[GW_ERROR_SIZE];
 
     snprintf(why, sizeof why, "cut off: %s", cause);
     client->visitor.failed = true;

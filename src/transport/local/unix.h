@@ -21,7 +21,8 @@ int gw_unix_admit(int fd);
 /* 0 if the process cannot be seen from this one. */
 pid_t gw_unix_peer_pid(int fd);
 
-/* One whole message. Receiving gives -EAGAIN if there is none; the caller closes the descriptors.
+/*
+ * One whole message. Receiving gives -EAGAIN if there is none; the caller closes the descriptors.
  */
 int gw_unix_send(int fd, const void *bytes, size_t size, const int *fds, size_t fd_count);
 int gw_unix_receive(int fd, void *bytes, size_t *size, int fds[GW_UNIX_MAX_FDS], size_t *fd_count);

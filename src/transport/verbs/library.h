@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* libibverbs, loaded at run time. Posting and polling are inline in its header and need no entry.
+/*
+ * libibverbs, loaded at run time. Posting and polling are inline in its header and need no entry.
  */
 #ifndef GW_TRANSPORT_VERBS_LIBRARY_H
 #define GW_TRANSPORT_VERBS_LIBRARY_H

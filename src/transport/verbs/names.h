@@ -13,7 +13,7 @@ struct gw_port_name {
 /* Port 0 stands for any of the device's. */
 bool gw_names_include(const char *names, const char *device, int port);
 
-/* Fails if a name matches none of the ports, and quotes gw_error's sentence as the reason. */
+/* Fails if a name matches none of the ports, and quotes gw_error's message as the reason. */
 int gw_names_check(const char *names, const struct gw_port_name *ports, int count);
 
 #endif

@@ -72,7 +72,7 @@ int gw_port_reg_dmabuf_mr(struct gw_port *port, int fd, uint64_t offset, void *a
                           uint64_t length, unsigned rights, struct gw_mr *pinned);
 void gw_port_dereg_mr(struct gw_mr *pinned);
 
-/* Gives `status`, and adds the memlock limit to the sentence where it may be the cause. */
+/* Gives `status`, and adds the memlock limit to the message where it may be the cause. */
 int gw_explain_memlock(int status);
 
 /* Polls readable when an armed queue pair has a completion. */

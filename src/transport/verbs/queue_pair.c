@@ -12,7 +12,8 @@
 #define ACK_TIMEOUT 16 /* 4.096 us * 2^16 = 0.27 s a try */
 #define RETRIES 7
 
-/* A ticket counts the work requests posted so far, so it also says how much of the queue is free.
+/*
+ * A ticket counts the work requests posted so far, so it also says how much of the queue is free.
  */
 struct gw_qp {
     struct gw_port port; /* as it was at the start: another thread may connect */

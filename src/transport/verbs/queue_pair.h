@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* A reliable connection that WRITEs and READs. Work goes out in chains, with one completion each.
+/*
+ * A reliable connection that WRITEs and READs. Work goes out in chains, with one completion each.
  */
 #ifndef GW_TRANSPORT_VERBS_QUEUE_PAIR_H
 #define GW_TRANSPORT_VERBS_QUEUE_PAIR_H

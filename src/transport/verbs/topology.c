@@ -25,7 +25,7 @@ static struct {
 
 /* Read once and kept: reading takes tens of milliseconds. */
 static hwloc_topology_t machine;
-static struct gw_outcome loaded;
+static struct gw_saved_status loaded;
 
 static int read_machine(void)
 {
@@ -53,7 +53,7 @@ static int read_machine(void)
 
 static void load_once(void)
 {
-    gw_outcome_keep(&loaded, read_machine());
+    gw_status_save(&loaded, read_machine());
 }
 
 /* DOMAIN:BUS:DEVICE.FUNCTION, in hex of any width. */
@@ -117,7 +117,7 @@ int gw_topology_distance(const char *pci_address, const char *rdma_device,
 
     pthread_once(&once, load_once);
     if (loaded.status)
-        return gw_outcome_raise(&loaded);
+        return gw_status_restore(&loaded);
     hwloc_obj_t gpu = find_pci_device(pci_address);
     hwloc_obj_t nic = find_rdma_device(rdma_device);
     if (!gpu || !nic)

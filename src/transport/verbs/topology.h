@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* How far a GPU is from an RDMA device, as hwloc sees it. HWLOC_XMLFILE can describe the machine.
+/*
+ * How far a GPU is from an RDMA device, as hwloc sees it. HWLOC_XMLFILE can describe the machine.
  */
 #ifndef GW_TRANSPORT_VERBS_TOPOLOGY_H
 #define GW_TRANSPORT_VERBS_TOPOLOGY_H

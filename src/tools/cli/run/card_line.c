@@ -15,15 +15,15 @@
 #define MOST_WORDS 64 /* the script comes early, and a glob may follow it */
 
 struct search {
-    const struct deck *deck; /* NULL for any assignment */
+    const struct gpu_set *gpu_set; /* NULL for any assignment */
     uint64_t cards;
     struct card_line found;
 };
 
 static bool is_given(const struct search *search, const char *number, size_t length)
 {
-    for (int i = 0; i < search->deck->count; i++) {
-        const char *selector = search->deck->cards[i].selector;
+    for (int i = 0; i < search->gpu_set->count; i++) {
+        const char *selector = search->gpu_set->cards[i].selector;
         if (search->cards & card_bit(i) && strlen(selector) == length &&
             strncmp(selector, number, length) == 0)
             return true;
@@ -33,7 +33,7 @@ static bool is_given(const struct search *search, const char *number, size_t len
 
 static bool is_sought(const struct search *search, const char *value)
 {
-    if (!search->deck)
+    if (!search->gpu_set)
         return !strstr(value, VARIABLE);
     for (size_t length; (length = strspn(value, DIGITS)) > 0; value += length + 1) {
         if (!is_given(search, value, length))
@@ -141,10 +141,11 @@ static struct card_line find(struct search search, int folder_fd, char *const *w
 
 struct card_line card_line_any(int folder_fd, char *const *words)
 {
-    return find((struct search){.deck = NULL}, folder_fd, words);
+    return find((struct search){.gpu_set = NULL}, folder_fd, words);
 }
 
-struct card_line card_line_outside(char *const *words, const struct deck *deck, uint64_t cards)
+struct card_line card_line_outside(char *const *words, const struct gpu_set *gpu_set,
+                                   uint64_t cards)
 {
-    return find((struct search){.deck = deck, .cards = cards}, AT_FDCWD, words);
+    return find((struct search){.gpu_set = gpu_set, .cards = cards}, AT_FDCWD, words);
 }

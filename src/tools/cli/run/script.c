@@ -145,7 +145,8 @@ static int run_file_or_command(char *const *words)
     return error == ENOENT ? JOB_NOT_FOUND : JOB_CANNOT_RUN;
 }
 
-/* A shell, unlike gg, neither looks in the current folder nor runs a file that is not executable.
+/*
+ * A shell, unlike gg, neither looks in the current folder nor runs a file that is not executable.
  */
 static int advise_shell(const char *text)
 {

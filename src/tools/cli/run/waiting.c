@@ -19,12 +19,12 @@ static struct {
     int64_t quiet_until;
 } progress;
 
-static void add_cards(const struct deck *deck, uint64_t cards, const char *state)
+static void add_cards(const struct gpu_set *gpu_set, uint64_t cards, const char *state)
 {
     size_t used = strlen(progress.latest);
     if (cards)
         snprintf(progress.latest + used, SENTENCE_SIZE - used, "; %s %s",
-                 deck_names(deck, cards).text, state);
+                 gpu_set_names(gpu_set, cards).text, state);
 }
 
 /* A line at each change, rather than one that is redrawn: a waiter often runs in the background. */
@@ -33,9 +33,9 @@ static void show_standing(const struct claimant *claimant, const struct need *ne
 {
     snprintf(progress.latest, SENTENCE_SIZE, "waiting for %s: place %d in the queue",
              need_text(need->count, need->memory).text, standing->place);
-    add_cards(&claimant->deck, standing->claimed, "claimed");
-    add_cards(&claimant->deck, standing->busy, "in use");
-    add_cards(&claimant->deck, standing->unreadable, "unreadable");
+    add_cards(&claimant->gpu_set, standing->claimed, "claimed");
+    add_cards(&claimant->gpu_set, standing->busy, "in use");
+    add_cards(&claimant->gpu_set, standing->unreadable, "unreadable");
     size_t used = strlen(progress.latest);
     if (standing->backfill_ms)
         snprintf(progress.latest + used, SENTENCE_SIZE - used,
@@ -70,6 +70,6 @@ int claim_as_asked(const char *command, int hung_status, struct claimant *claima
     else if (status)
         report_cause("%s", gw_error());
     else if (progress.shown[0])
-        report_message("got %s", deck_names(&claimant->deck, claimant->cards).text);
+        report_message("got %s", gpu_set_names(&claimant->gpu_set, claimant->cards).text);
     return status;
 }

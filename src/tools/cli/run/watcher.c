@@ -19,7 +19,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#define KEEPER_FD STDIN_FILENO
+#define LOCK_HOLDER_FD STDIN_FILENO
 /* Reading cards gets one part in this many of a core, within these bounds. */
 #define READ_SHARE 300
 #define SHORTEST_PERIOD (500 * GW_MS)
@@ -27,7 +27,7 @@
 #define MOST_WARNINGS 16
 
 struct watcher {
-    struct deck host;
+    struct gpu_set host;
     uint64_t claimed;
     int64_t tag;
     const char *line;
@@ -40,19 +40,19 @@ struct watcher {
 void watcher_command(const struct claimant *claimant, char *const *job,
                      struct watcher_command *command)
 {
-    const struct deck *deck = &claimant->deck;
+    const struct gpu_set *gpu_set = &claimant->gpu_set;
 
     *command = (struct watcher_command){
         .words = {command->name, command->vendor, command->tag, command->cards, command->line.text},
         .name = WATCHER_NAME,
         .line = card_line_any(AT_FDCWD, job)};
     snprintf(command->vendor, sizeof command->vendor, "%s",
-             gw_memory_name(deck->cards[0].info.device.kind));
+             gw_memory_name(gpu_set->cards[0].info.device.kind));
     snprintf(command->tag, sizeof command->tag, "%" PRId64, claimant->tag);
     char *end = command->cards;
-    for (int i = 0; i < deck->count; i++)
+    for (int i = 0; i < gpu_set->count; i++)
         if (claimant->cards & card_bit(i))
-            end = stpcpy(stpcpy(end, deck->cards[i].id), ",");
+            end = stpcpy(stpcpy(end, gpu_set->cards[i].id), ",");
 }
 
 /* ---- Warnings ---- */
@@ -117,8 +117,8 @@ static void warn_once(struct watcher *watcher, pid_t pid, int card)
         replace_stderr(path);
     report_message("process %d (%s) is on %s, but this job has claimed only %s, and others may be "
                    "given that GPU or have it now; take the visible-devices variable out of %s",
-                   (int)pid, command, deck_names(&watcher->host, card_bit(card)).text,
-                   deck_names(&watcher->host, watcher->claimed).text,
+                   (int)pid, command, gpu_set_names(&watcher->host, card_bit(card)).text,
+                   gpu_set_names(&watcher->host, watcher->claimed).text,
                    *line ? line : "the script or program that sets it");
     if (watcher->lacks_stderr)
         replace_stderr("/dev/null");
@@ -126,9 +126,9 @@ static void warn_once(struct watcher *watcher, pid_t pid, int card)
 
 /* ---- Readings ---- */
 
-static void tell_keeper(enum card_use use)
+static void tell_lock_holder(enum card_use use)
 {
-    send(KEEPER_FD, &(char){(char)use}, 1, MSG_NOSIGNAL);
+    send(LOCK_HOLDER_FD, &(char){(char)use}, 1, MSG_NOSIGNAL);
 }
 
 static void read_card(struct watcher *watcher, int place)
@@ -152,7 +152,7 @@ static void read_card(struct watcher *watcher, int place)
             warn_once(watcher, pid, place);
     }
     if (is_claimed && watcher->job_ended && (by_job || by_unknown))
-        tell_keeper(by_job ? USE_BY_JOB : USE_BY_UNKNOWN);
+        tell_lock_holder(by_job ? USE_BY_JOB : USE_BY_UNKNOWN);
 }
 
 static int find_cards(struct watcher *watcher, const char *vendor, const char *ids)
@@ -161,7 +161,7 @@ static int find_cards(struct watcher *watcher, const char *vendor, const char *i
     enum gw_memory kind;
 
     if (!gw_memory_named(vendor, strlen(vendor), &kind) || kind <= GW_MEMORY_HOST ||
-        deck_open_host(kind, &watcher->host))
+        gpu_set_open_host(kind, &watcher->host))
         return STATUS_FAILED;
     while (gw_next_selector(&ids, id))
         for (int i = 0; i < watcher->host.count; i++)
@@ -178,7 +178,7 @@ int watcher_main(char *const *operands)
         if (!operands[i])
             return MISUSE(WATCHER_NAME " is only for gpuwire run to start");
     prctl(PR_SET_NAME, WATCHER_NAME);
-    /* Or a driver's file could get the number of a stream that the keeper has closed. */
+    /* Or a driver's file could get the number of a stream that the lock holder has closed. */
     for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO; fd++)
         if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_WRONLY) != fd)
             return STATUS_FAILED;
@@ -192,7 +192,7 @@ int watcher_main(char *const *operands)
         for (int i = 0; i < watcher.host.count; i++)
             read_card(&watcher, i);
         int64_t period = GW_MIN((gw_cpu_time() - before) * READ_SHARE, LONGEST_PERIOD);
-        struct pollfd end = {.fd = watcher.job_ended ? -1 : KEEPER_FD, .events = POLLIN};
+        struct pollfd end = {.fd = watcher.job_ended ? -1 : LOCK_HOLDER_FD, .events = POLLIN};
         if (poll(&end, 1, (int)(GW_MAX(period, SHORTEST_PERIOD) / GW_MS)) > 0)
             note_end_of_job(&watcher);
     }

@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
  * The process that reads which cards a job is on. It tells the job's owner of any outside the
- * claim, and the keeper whether the claimed ones are in use. It is this program run again, since a
- * driver need not work after fork.
+ * claim, and the lock holder whether the claimed ones are in use. It is this program run again,
+ * since a driver need not work after fork.
  */
 #ifndef GW_TOOLS_CLI_RUN_WATCHER_H
 #define GW_TOOLS_CLI_RUN_WATCHER_H
 
-#include "tools/claim/survey.h"
+#include "tools/claim/scan.h"
 #include "tools/cli/run/card_line.h"
 
 #define WATCHER_NAME "gw-watcher"
@@ -26,7 +26,7 @@ struct watcher_command {
 void watcher_command(const struct claimant *claimant, char *const *job,
                      struct watcher_command *command);
 
-/* Gives an exit status only if it cannot watch: it ends when the keeper does. */
+/* Gives an exit status only if it cannot watch: it ends when the lock holder does. */
 int watcher_main(char *const *operands);
 
 #endif

@@ -90,56 +90,57 @@ static json_t *describe_card(struct gw_card *card)
 
 /* ---- Claims and waiters ---- */
 
-static json_t *count_field(struct rival *rival, const char *key)
+static json_t *count_field(struct other_claim *other_claim, const char *key)
 {
-    json_int_t number = json_integer_value(rival_field(rival, key));
+    json_int_t number = json_integer_value(other_claim_field(other_claim, key));
     return number_if(number > 0, number);
 }
 
 /* Where /proc hides other users' commands, so does this, whatever their records say. */
-static json_t *describe_command(struct rival *rival, pid_t pid)
+static json_t *describe_command(struct other_claim *other_claim, pid_t pid)
 {
-    const char *recorded = json_string_value(rival_field(rival, "command"));
-    bool may_show = rival->file.st_uid == geteuid() || json_is_true(rival_field(rival, "hold")) ||
+    const char *recorded = json_string_value(other_claim_field(other_claim, "command"));
+    bool may_show = other_claim->file.st_uid == geteuid() ||
+                    json_is_true(other_claim_field(other_claim, "hold")) ||
                     process_commands_are_public();
 
     return recorded && *recorded && may_show ? text(recorded) : command_of(pid);
 }
 
-static json_t *describe_end(struct rival *rival, const struct entry_name *name)
+static json_t *describe_end(struct other_claim *other_claim, const struct entry_name *name)
 {
-    json_int_t limit_ms = json_integer_value(rival_field(rival, "limit_ms"));
+    json_int_t limit_ms = json_integer_value(other_claim_field(other_claim, "limit_ms"));
     return number_if(name->kind == ENTRY_CLAIM && limit_ms > 0,
                      name->arrival_ns / GW_SECOND + GW_MIN(limit_ms / 1000, INT_MAX));
 }
 
-static json_t *describe_rival(struct rival *rival, const struct entry_name *name)
+static json_t *describe_other_claim(struct other_claim *other_claim, const struct entry_name *name)
 {
-    bool background = rival_process_has_ended(rival);
-    pid_t named = rival_process(rival);
-    pid_t pid = named || background ? named : rival->locker;
-    json_int_t backfill_ms = json_integer_value(rival_field(rival, "backfill_ms"));
+    bool background = other_claim_process_has_ended(other_claim);
+    pid_t named = other_claim_process(other_claim);
+    pid_t pid = named || background ? named : other_claim->locker;
+    json_int_t backfill_ms = json_integer_value(other_claim_field(other_claim, "backfill_ms"));
     struct process process;
-    bool suspended = name->kind == ENTRY_WAIT ? rival_is_suspended(rival)
+    bool suspended = name->kind == ENTRY_WAIT ? other_claim_is_suspended(other_claim)
                                               : process_read(pid, &process) && process.stopped;
 
     /* The user is the file's owner, which nobody can forge. */
-    return json_pack("{so sI so sI so so so so so sb sb so s[]}", "user",
-                     user_name(rival->file.st_uid), "uid", (json_int_t)rival->file.st_uid, "pid",
-                     number_if(pid > 0, pid), "since", (json_int_t)(name->arrival_ns / GW_SECOND),
-                     "until", describe_end(rival, name), "command", describe_command(rival, pid),
-                     "count", count_field(rival, "count"), "memory_bytes",
-                     count_field(rival, "memory"), "limit_ms", count_field(rival, "limit_ms"),
-                     "suspended", suspended, "background", background, "backfill_ms",
-                     number_if(backfill_ms != 0, backfill_ms), "gpus");
+    return json_pack(
+        "{so sI so sI so so so so so sb sb so s[]}", "user", user_name(other_claim->file.st_uid),
+        "uid", (json_int_t)other_claim->file.st_uid, "pid", number_if(pid > 0, pid), "since",
+        (json_int_t)(name->arrival_ns / GW_SECOND), "until", describe_end(other_claim, name),
+        "command", describe_command(other_claim, pid), "count", count_field(other_claim, "count"),
+        "memory_bytes", count_field(other_claim, "memory"), "limit_ms",
+        count_field(other_claim, "limit_ms"), "suspended", suspended, "background", background,
+        "backfill_ms", number_if(backfill_ms != 0, backfill_ms), "gpus");
 }
 
 /* Any user can copy a tag, so a process is shown as this claim's only if the users match too. */
-static void mark_processes_of(struct rival *rival, const json_t *claim, const json_t *card,
-                              bool is_claimed)
+static void mark_processes_of(struct other_claim *other_claim, const json_t *claim,
+                              const json_t *card, bool is_claimed)
 {
     const json_t *processes = json_object_get(card, "processes");
-    json_int_t tag = json_integer_value(rival_field(rival, "tag"));
+    json_int_t tag = json_integer_value(other_claim_field(other_claim, "tag"));
 
     for (size_t i = 0; tag && i < json_array_size(processes); i++) {
         json_t *process = json_array_get(processes, i);
@@ -155,15 +156,16 @@ static void mark_processes_of(struct rival *rival, const json_t *claim, const js
     }
 }
 
-static void add_rival(struct rival *rival, const struct entry_name *name, json_t *cards,
-                      json_t *queue)
+static void add_other_claim(struct other_claim *other_claim, const struct entry_name *name,
+                            json_t *cards, json_t *queue)
 {
-    json_t *fields = describe_rival(rival, name);
+    json_t *fields = describe_other_claim(other_claim, name);
 
     for (size_t i = 0; i < json_array_size(cards); i++) {
         json_t *card = json_array_get(cards, i);
-        bool is_wanted = rival_wants(rival, json_string_value(json_object_get(card, "id")));
-        mark_processes_of(rival, fields, card, is_wanted);
+        bool is_wanted =
+            other_claim_wants(other_claim, json_string_value(json_object_get(card, "id")));
+        mark_processes_of(other_claim, fields, card, is_wanted);
         if (!is_wanted)
             continue;
         json_array_append(json_object_get(fields, "gpus"), json_object_get(card, "device"));
@@ -177,31 +179,31 @@ static void add_rival(struct rival *rival, const struct entry_name *name, json_t
     json_decref(fields);
 }
 
-static int add_rivals(json_t *cards, json_t *queue)
+static int add_other_claims(json_t *cards, json_t *queue)
 {
     struct folder folder;
 
     int status = folder_open(&folder, false);
     if (status == 0)
         status = folder_list(&folder, true);
-    for (size_t i = 0; i < folder.count && (status == 0 || rival_is_absent(status)); i++) {
+    for (size_t i = 0; i < folder.count && (status == 0 || other_claim_is_absent(status)); i++) {
         const struct entry_name *name = &folder.listed[i].name;
-        struct rival rival;
+        struct other_claim other_claim;
         if (name->kind == ENTRY_DRAFT)
             continue;
-        status = rival_open(&folder, name, &rival);
+        status = other_claim_open(&folder, name, &other_claim);
         if (status == 0)
-            add_rival(&rival, name, cards, queue);
-        rival_close(&rival);
+            add_other_claim(&other_claim, name, cards, queue);
+        other_claim_close(&other_claim);
     }
     folder_close(&folder);
-    return status == 0 || rival_is_absent(status) ? STATUS_OK : FAIL("%s", gw_error());
+    return status == 0 || other_claim_is_absent(status) ? STATUS_OK : FAIL("%s", gw_error());
 }
 
-int status_gather(struct deck *decks, int count, json_t *cards, json_t *queue)
+int status_gather(struct gpu_set *gpu_sets, int count, json_t *cards, json_t *queue)
 {
-    for (struct deck *deck = decks; deck < decks + count; deck++)
-        for (int i = 0; i < deck->count; i++)
-            json_array_append_new(cards, describe_card(&deck->cards[i]));
-    return add_rivals(cards, queue);
+    for (struct gpu_set *gpu_set = gpu_sets; gpu_set < gpu_sets + count; gpu_set++)
+        for (int i = 0; i < gpu_set->count; i++)
+            json_array_append_new(cards, describe_card(&gpu_set->cards[i]));
+    return add_other_claims(cards, queue);
 }

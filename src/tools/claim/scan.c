@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-#include "tools/claim/survey.h"
+#include "tools/claim/scan.h"
 
 #include "base/clock.h"
 #include "base/numbers.h"
@@ -20,30 +20,34 @@ static bool has_name(const struct entry *entry, const struct listed *listed)
 }
 
 /* Another name for our own file is a trap: closing it has dropped our lock. */
-static bool relock_if_same(struct entry *own, struct rival *rival)
+static bool relock_if_same(struct entry *own, struct other_claim *other_claim)
 {
-    if (!own->record || rival->file.st_dev != own->device || rival->file.st_ino != own->inode)
+    if (!own->record || other_claim->file.st_dev != own->device ||
+        other_claim->file.st_ino != own->inode)
         return false;
-    rival_close(rival);
+    other_claim_close(other_claim);
     entry_lock(own, own->holder);
     return true;
 }
 
-static bool is_foreign(const struct claimant *claimant, struct rival *rival, enum entry_kind kind)
+static bool is_foreign(const struct claimant *claimant, struct other_claim *other_claim,
+                       enum entry_kind kind)
 {
     if (!claimant->enclosing)
         return true;
-    pid_t pid = rival_process(rival);
+    pid_t pid = other_claim_process(other_claim);
     /* Claims around this process are its to share, and waiters outside wait for the whole job. */
     return kind == ENTRY_CLAIM ? !pid || !process_is_within(getpid(), pid)
                                : process_is_within(pid, claimant->enclosing);
 }
 
-static int open_rival(struct claimant *claimant, const struct entry_name *name, struct rival *rival)
+static int open_other_claim(struct claimant *claimant, const struct entry_name *name,
+                            struct other_claim *other_claim)
 {
-    int status = rival_open(&claimant->folder, name, rival);
+    int status = other_claim_open(&claimant->folder, name, other_claim);
 
-    if (relock_if_same(&claimant->wait, rival) || relock_if_same(&claimant->claim, rival))
+    if (relock_if_same(&claimant->wait, other_claim) ||
+        relock_if_same(&claimant->claim, other_claim))
         return -ENOENT;
     if (status == -ESRCH)
         unlinkat(claimant->folder.fd, name->text, 0);
@@ -51,67 +55,69 @@ static int open_rival(struct claimant *claimant, const struct entry_name *name, 
 }
 
 /* Opens an entry and notes which cards it stands in the way of: none, if it is dead. */
-static int visit(struct claimant *claimant, struct listed *listed, struct rival *rival)
+static int visit(struct claimant *claimant, struct listed *listed, struct other_claim *other_claim)
 {
-    int status = open_rival(claimant, &listed->name, rival);
-    if (status && !rival_is_absent(status))
+    int status = open_other_claim(claimant, &listed->name, other_claim);
+    if (status && !other_claim_is_absent(status))
         return status;
-    listed->cards = status == 0 && is_foreign(claimant, rival, listed->name.kind)
-                        ? rival_cards(rival, "cards", &claimant->deck)
+    listed->cards = status == 0 && is_foreign(claimant, other_claim, listed->name.kind)
+                        ? other_claim_cards(other_claim, "cards", &claimant->gpu_set)
                         : 0;
     /* A record may be caught while it is being rewritten. */
-    listed->known |= status || !listed->cards || rival->record;
+    listed->known |= status || !listed->cards || other_claim->record;
     return 0;
 }
 
-int survey_arrive(struct claimant *claimant)
+int scan_arrive(struct claimant *claimant)
 {
     int status = folder_list(&claimant->folder, true);
 
     for (size_t i = 0; status == 0 && i < claimant->folder.count; i++) {
         const struct entry_name *name = &claimant->folder.listed[i].name;
-        struct rival rival;
+        struct other_claim other_claim;
         if (name->kind == ENTRY_WAIT ||
             (name->kind == ENTRY_DRAFT && name->arrival_ns > wall_clock_ns() - DRAFT_LIFE))
             continue;
-        int found = open_rival(claimant, name, &rival);
-        pid_t pid = found == 0 && rival.file.st_uid == geteuid() ? rival_process(&rival) : 0;
+        int found = open_other_claim(claimant, name, &other_claim);
+        pid_t pid = found == 0 && other_claim.file.st_uid == geteuid()
+                        ? other_claim_process(&other_claim)
+                        : 0;
         if (pid && process_is_within(getpid(), pid) &&
-            rival_cards(&rival, "cards", &claimant->deck) &&
+            other_claim_cards(&other_claim, "cards", &claimant->gpu_set) &&
             (!claimant->enclosing || process_is_within(pid, claimant->enclosing)))
             claimant->enclosing = pid;
-        rival_close(&rival);
+        other_claim_close(&other_claim);
     }
     return status;
 }
 
-int survey_check_enclosing(struct claimant *claimant)
+int scan_check_enclosing(struct claimant *claimant)
 {
     if (!claimant->enclosing || process_is_within(getpid(), claimant->enclosing))
         return 0;
     claimant->enclosing = 0;
-    survey_forget(claimant);
-    return survey_arrive(claimant);
+    scan_forget(claimant);
+    return scan_arrive(claimant);
 }
 
 static bool leaves_too_few(const struct claimant *claimant, uint64_t cards, int count)
 {
-    return card_count(deck_all(&claimant->deck) & ~cards) < count;
+    return card_count(gpu_set_all(&claimant->gpu_set) & ~cards) < count;
 }
 
 /* Gives the cards that an earlier waiter keeps from a job of that length. */
-static uint64_t note_reservation(const struct claimant *claimant, struct rival *rival,
-                                 uint64_t cards, int64_t time_ns, struct survey *survey)
+static uint64_t note_reservation(const struct claimant *claimant, struct other_claim *other_claim,
+                                 uint64_t cards, int64_t time_ns, struct scan *scan)
 {
-    int64_t backfill_ms = json_integer_value(rival_field(rival, "backfill_ms"));
+    int64_t backfill_ms = json_integer_value(other_claim_field(other_claim, "backfill_ms"));
     if (!backfill_ms)
         return cards;
-    uint64_t busy = cards & rival_cards(rival, "busy", &claimant->deck);
+    uint64_t busy = cards & other_claim_cards(other_claim, "busy", &claimant->gpu_set);
     if (backfill_admits(backfill_ms, time_ns))
         cards = busy;
     else if (cards != busy && backfill_ms > 0)
-        survey->backfill_ms = backfill_ms;
-    survey->stalled |= cards;
+        scan->backfill_ms = backfill_ms;
+    scan->stalled |= cards;
     return cards;
 }
 
@@ -119,91 +125,93 @@ static uint64_t note_reservation(const struct claimant *claimant, struct rival *
  * From the nearest back, and only until they block this one. So a long queue costs each waiter one
  * look at a file, and each is woken by the one before it.
  */
-int survey_queue(struct claimant *claimant, int count, int64_t time_ns, uint64_t held,
-                 struct survey *survey)
+int scan_queue(struct claimant *claimant, int count, int64_t time_ns, uint64_t held,
+               struct scan *scan)
 {
     bool blocked = false;
 
-    *survey = (struct survey){.place = 1, .ahead.fd = -1};
+    *scan = (struct scan){.place = 1, .ahead.fd = -1};
     int status = folder_list(&claimant->folder, false);
     for (size_t i = claimant->folder.count; status == 0 && i-- > 0;) {
         struct listed *listed = &claimant->folder.listed[i];
-        struct rival rival;
+        struct other_claim other_claim;
         if (listed->name.kind != ENTRY_WAIT ||
             strcmp(listed->name.text, claimant->wait.name.text) >= 0)
             continue;
         if (listed->known && (!listed->cards || blocked)) {
-            survey->place += listed->cards != 0;
+            scan->place += listed->cards != 0;
             continue;
         }
-        status = visit(claimant, listed, &rival);
-        if (status == 0 && listed->cards && (blocked || !rival_is_suspended(&rival))) {
-            uint64_t cards = note_reservation(claimant, &rival, listed->cards, time_ns, survey);
-            survey->place++;
-            survey->reserved |= cards;
-            survey->youngest_ns = GW_MAX(survey->youngest_ns, listed->name.arrival_ns);
+        status = visit(claimant, listed, &other_claim);
+        if (status == 0 && listed->cards && (blocked || !other_claim_is_suspended(&other_claim))) {
+            uint64_t cards = note_reservation(claimant, &other_claim, listed->cards, time_ns, scan);
+            scan->place++;
+            scan->reserved |= cards;
+            scan->youngest_ns = GW_MAX(scan->youngest_ns, listed->name.arrival_ns);
             bool blocks_alone = !blocked && leaves_too_few(claimant, cards & ~held, count);
-            blocked = leaves_too_few(claimant, survey->reserved & ~held, count);
+            blocked = leaves_too_few(claimant, scan->reserved & ~held, count);
             if (blocks_alone) {
-                survey->ahead = rival;
+                scan->ahead = other_claim;
                 continue;
             }
         }
-        rival_close(&rival);
+        other_claim_close(&other_claim);
     }
     if (blocked)
-        survey->reserved = deck_all(&claimant->deck);
+        scan->reserved = gpu_set_all(&claimant->gpu_set);
     return status;
 }
 
-static bool is_own_with(struct rival *rival, const char *flag)
+static bool is_own_with(struct other_claim *other_claim, const char *flag)
 {
-    return rival->file.st_uid == geteuid() && json_is_true(rival_field(rival, flag));
+    return other_claim->file.st_uid == geteuid() &&
+           json_is_true(other_claim_field(other_claim, flag));
 }
 
 static void note_claim(const struct claimant *claimant, const struct listed *listed,
-                       struct rival *rival, struct claims *claims)
+                       struct other_claim *other_claim, struct claims *claims)
 {
     /* A new hold may replace one that has no memory, and would otherwise wait behind it. */
-    if (!is_own_with(rival, claimant->takes_over ? "hold" : "reverted")) {
+    if (!is_own_with(other_claim, claimant->takes_over ? "hold" : "reverted")) {
         claims->claimed |= listed->cards;
-        if (json_is_true(rival_field(rival, "hold")))
+        if (json_is_true(other_claim_field(other_claim, "hold")))
             claims->by_holds |= listed->cards;
         if (listed->name.arrival_ns > claimant->wait.name.arrival_ns)
             claims->by_later |= listed->cards;
         return;
     }
-    pid_t pid = rival_process(rival);
-    int64_t limit_ms = json_integer_value(rival_field(rival, "limit_ms"));
+    pid_t pid = other_claim_process(other_claim);
+    int64_t limit_ms = json_integer_value(other_claim_field(other_claim, "limit_ms"));
     int64_t room_ms = (INT64_MAX - GW_MAX(listed->name.arrival_ns, 0)) / GW_MS;
     int64_t until_ns = listed->name.arrival_ns + GW_MIN(GW_MAX(limit_ms, 0), room_ms) * GW_MS;
     claims->held |= listed->cards;
-    for (int i = 0; i < claimant->deck.count; i++) {
+    for (int i = 0; i < claimant->gpu_set.count; i++) {
         if (listed->cards & card_bit(i)) {
-            claims->held_bytes[i] = (uint64_t)json_integer_value(rival_field(rival, "memory"));
+            claims->held_bytes[i] =
+                (uint64_t)json_integer_value(other_claim_field(other_claim, "memory"));
             claims->held_until_ns[i] = until_ns;
             claims->holders[i] = pid;
         }
     }
 }
 
-int survey_claims(struct claimant *claimant, bool certain, struct claims *claims)
+int scan_claims(struct claimant *claimant, bool certain, struct claims *claims)
 {
     int status = folder_list(&claimant->folder, certain);
 
     *claims = (struct claims){.claimed = 0};
     for (size_t i = 0; status == 0 && i < claimant->folder.count; i++) {
         struct listed *listed = &claimant->folder.listed[i];
-        struct rival rival;
+        struct other_claim other_claim;
         if (listed->name.kind != ENTRY_CLAIM || has_name(&claimant->claim, listed))
             continue;
         listed->known &= !certain;
         if (listed->known && !listed->cards)
             continue;
-        status = visit(claimant, listed, &rival);
+        status = visit(claimant, listed, &other_claim);
         if (status == 0 && listed->cards)
-            note_claim(claimant, listed, &rival, claims);
-        rival_close(&rival);
+            note_claim(claimant, listed, &other_claim, claims);
+        other_claim_close(&other_claim);
     }
     return status;
 }
@@ -218,17 +226,18 @@ static uint64_t requested_cards(struct claimant *claimant, const char *flag, con
         return 0;
     for (size_t i = 0; i < folder->count; i++) {
         const struct listed *listed = &folder->listed[i];
-        struct rival rival;
+        struct other_claim other_claim;
         if (listed->name.kind != ENTRY_CLAIM || has_name(&claimant->claim, listed))
             continue;
-        if (open_rival(claimant, &listed->name, &rival) == 0 && is_own_with(&rival, flag))
-            cards |= rival_cards(&rival, list, &claimant->deck);
-        rival_close(&rival);
+        if (open_other_claim(claimant, &listed->name, &other_claim) == 0 &&
+            is_own_with(&other_claim, flag))
+            cards |= other_claim_cards(&other_claim, list, &claimant->gpu_set);
+        other_claim_close(&other_claim);
     }
     return cards;
 }
 
-uint64_t survey_takeovers(struct claimant *claimant)
+uint64_t scan_takeovers(struct claimant *claimant)
 {
     /* The folder may have been deleted and made again. */
     folder_close(&claimant->folder);
@@ -237,34 +246,35 @@ uint64_t survey_takeovers(struct claimant *claimant)
     return requested_cards(claimant, "takeover", "cards");
 }
 
-bool survey_is_released(struct claimant *claimant)
+bool scan_is_released(struct claimant *claimant)
 {
     return requested_cards(claimant, "release", "released") != 0;
 }
 
-int survey_pending_holds(struct claimant *claimant, struct pending_holds *pending)
+int scan_pending_holds(struct claimant *claimant, struct pending_holds *pending)
 {
     int status = folder_list(&claimant->folder, true);
 
     *pending = (struct pending_holds){0, 0};
     for (size_t i = 0; status == 0 && i < claimant->folder.count; i++) {
         const struct listed *listed = &claimant->folder.listed[i];
-        struct rival rival;
+        struct other_claim other_claim;
         if (listed->name.kind == ENTRY_DRAFT || has_name(&claimant->claim, listed))
             continue;
-        if (open_rival(claimant, &listed->name, &rival) == 0 && is_own_with(&rival, "for_hold") &&
-            !is_own_with(&rival, "hold") && rival_cards(&rival, "cards", &claimant->deck)) {
-            pid_t pid = rival_process(&rival);
+        if (open_other_claim(claimant, &listed->name, &other_claim) == 0 &&
+            is_own_with(&other_claim, "for_hold") && !is_own_with(&other_claim, "hold") &&
+            other_claim_cards(&other_claim, "cards", &claimant->gpu_set)) {
+            pid_t pid = other_claim_process(&other_claim);
             ++*(listed->name.kind == ENTRY_WAIT ? &pending->queued : &pending->allocating);
-            if (pid && rival_is_suspended(&rival))
+            if (pid && other_claim_is_suspended(&other_claim))
                 process_signal_tree(pid, NULL, SIGCONT);
         }
-        rival_close(&rival);
+        other_claim_close(&other_claim);
     }
     return status;
 }
 
-void survey_forget(struct claimant *claimant)
+void scan_forget(struct claimant *claimant)
 {
     for (size_t i = 0; i < claimant->folder.count; i++)
         claimant->folder.listed[i].known = false;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-#include "tools/doctor/exam.h"
+#include "tools/doctor/checks.h"
 
 #include <fcntl.h>
 #include <grp.h>
@@ -8,18 +8,18 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-const struct exam_gpu *exam_first_gpu(const struct exam *exam, enum gw_memory kind)
+const struct checks_gpu *checks_first_gpu(const struct checks *checks, enum gw_memory kind)
 {
-    for (int i = 0; i < exam->gpu_count; i++)
-        if (kind == GW_MEMORY_AUTO || exam->gpus[i].info.device.kind == kind)
-            return &exam->gpus[i];
+    for (int i = 0; i < checks->gpu_count; i++)
+        if (kind == GW_MEMORY_AUTO || checks->gpus[i].info.device.kind == kind)
+            return &checks->gpus[i];
     return NULL;
 }
 
-bool exam_has_usable_port(const struct exam *exam)
+bool checks_has_usable_port(const struct checks *checks)
 {
-    for (int i = 0; i < exam->port_count; i++)
-        if (exam->ports[i].usable)
+    for (int i = 0; i < checks->port_count; i++)
+        if (checks->ports[i].usable)
             return true;
     return false;
 }

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
- * Rank 0 leads, and gives itself the same orders as the rest. An order, and its answer, is one JSON
+ * Rank 0 leads, and gives itself the same RPCs as the rest. An RPC, and its answer, is one JSON
  * object in one notification; any answer may have "error". They travel apart from the data, over
  * TCP, so that a rank whose RDMA is broken can say so.
  *
@@ -20,8 +20,8 @@
  * A rank that rank 0 has not reached in time connects to rank 0 instead, and sends the answer to
  * "introduce" with its "rank". That gives a host name to a rank behind a firewall.
  */
-#ifndef GW_TOOLS_CHECK_ORDERS_H
-#define GW_TOOLS_CHECK_ORDERS_H
+#ifndef GW_TOOLS_CHECK_RPC_H
+#define GW_TOOLS_CHECK_RPC_H
 
 #include "base/clock.h"
 #include "base/numbers.h"
@@ -42,19 +42,19 @@
 /* SIGINT or SIGTERM, once one has come. */
 extern volatile sig_atomic_t ending_signal;
 
-/* NULL unless the order or answer has that text. */
+/* NULL unless the RPC or answer has that text. */
 static inline const char *text_of(const json_t *message, const char *field)
 {
     return json_string_value(json_object_get(message, field));
 }
 
-/* An order has --timeout to be carried out, and its answer a little longer. */
+/* An RPC has --timeout to be carried out, and its answer a little longer. */
 static inline int64_t answer_time_ns(int timeout_ms)
 {
     return timeout_ms * GW_MS + GW_MIN(timeout_ms * GW_MS / 2, 5 * GW_SECOND);
 }
 
-/* A rank calls rank 0 after this long without an order. Rank 0 waits twice as long for the call. */
+/* A rank calls rank 0 after this long without an RPC. Rank 0 waits twice as long for the call. */
 static inline int64_t call_back_ns(int timeout_ms)
 {
     return timeout_ms * GW_MS / 4;

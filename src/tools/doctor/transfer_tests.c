@@ -15,7 +15,7 @@
 #define NO_PEER "Nothing can be sent to this peer."
 
 /* The outcome of a round trip. */
-struct trip {
+struct transfer {
     bool arrived;
     bool direct;
     bool timed_out;
@@ -30,30 +30,31 @@ static const char *field(const json_t *object, const char *name)
     return text ? text : "";
 }
 
-static struct trip take_trip(const struct exam *exam, struct doctor_trip order, const char *what)
+static struct transfer run_transfer(const struct checks *checks, struct doctor_transfer order,
+                                    const char *what)
 {
-    struct trip trip = {.why = {"the transfer gave no result"}};
+    struct transfer transfer = {.why = {"the transfer gave no result"}};
 
     doctor_trying("sending %s", what);
     /* Half, so that a transfer that times out says so itself. */
-    order.timeout_ms = GW_MAX(exam->orders->timeout_ms / 2, 1);
+    order.timeout_ms = GW_MAX(checks->options->timeout_ms / 2, 1);
     int64_t deadline = gw_now() + order.timeout_ms * GW_MS;
-    json_t *result = exam->orders->ping(&order);
-    trip.timed_out = gw_now() >= deadline;
+    json_t *result = checks->options->ping(&order);
+    transfer.timed_out = gw_now() >= deadline;
     if (result) {
-        trip.arrived = json_is_true(json_object_get(result, "ok"));
-        trip.direct = strcmp(field(result, "path"), "direct") == 0;
-        trip.transport = path_of("%s", field(result, "transport"));
-        trip.why = path_of("%s", field(result, trip.arrived ? "reason" : "error"));
+        transfer.arrived = json_is_true(json_object_get(result, "ok"));
+        transfer.direct = strcmp(field(result, "path"), "direct") == 0;
+        transfer.transport = path_of("%s", field(result, "transport"));
+        transfer.why = path_of("%s", field(result, transfer.arrived ? "reason" : "error"));
     }
-    if (trip.arrived)
-        trip.summary = path_of("%s arrived whole: %s, %s%s%s%s", what, trip.transport.text,
-                               field(result, "path"), trip.why.text[0] ? " (" : "", trip.why.text,
-                               trip.why.text[0] ? ")" : "");
+    if (transfer.arrived)
+        transfer.summary = path_of("%s arrived whole: %s, %s%s%s%s", what, transfer.transport.text,
+                                   field(result, "path"), transfer.why.text[0] ? " (" : "",
+                                   transfer.why.text, transfer.why.text[0] ? ")" : "");
     else
-        trip.summary = path_of("sending %s failed: %s", what, trip.why.text);
+        transfer.summary = path_of("sending %s failed: %s", what, transfer.why.text);
     json_decref(result);
-    return trip;
+    return transfer;
 }
 
 /* ---- This host ---- */
@@ -83,36 +84,36 @@ static void fix_slow_local(const char *device, const char *why)
                    "forbids process_vm_readv");
 }
 
-void examine_local_trip(struct exam *exam)
+void test_local_transfer(struct checks *checks)
 {
-    const struct exam_gpu *gpu = exam_first_gpu(exam, exam->subject);
+    const struct checks_gpu *gpu = checks_first_gpu(checks, checks->subject);
     const char *device = gpu ? gpu->name : "host";
 
-    if (!gpu && exam->subject != GW_MEMORY_HOST)
+    if (!gpu && checks->subject != GW_MEMORY_HOST)
         return;
-    struct trip trip = take_trip(exam, (struct doctor_trip){.device = device},
-                                 path_of("%s memory to a second process", device).text);
-    if (!trip.arrived && gpu && doctor_means_busy(trip.why.text)) {
+    struct transfer transfer = run_transfer(checks, (struct doctor_transfer){.device = device},
+                                            path_of("%s memory to a second process", device).text);
+    if (!transfer.arrived && gpu && doctor_means_busy(transfer.why.text)) {
         doctor_saw(LEVEL_NOTE, "transfer.local", "%s takes no second process: %s", device,
-                   trip.why.text);
+                   transfer.why.text);
         doctor_cost("It is in exclusive mode or nearly full, so this transfer was not tried. "
                     "Processes with a GPU each do not mind.");
-        doctor_fix("%s  # shows its mode, and who has it", vendor_of(exam->subject)->tool);
-    } else if (!trip.arrived) {
-        doctor_saw(LEVEL_FAULT, "transfer.local", "%s", trip.summary.text);
+        doctor_fix("%s  # shows its mode, and who has it", vendor_of(checks->subject)->tool);
+    } else if (!transfer.arrived) {
+        doctor_saw(LEVEL_FAULT, "transfer.local", "%s", transfer.summary.text);
         doctor_cost("Processes on this host cannot exchange %s memory.", device);
         doctor_fix("GPUWIRE_LOG=debug gpuwire ping -d %s  # shows the step that fails; the two "
                    "meet on 127.0.0.1, so lo must be up",
                    device);
-    } else if (!trip.direct || trip.why.text[0]) {
-        doctor_saw(LEVEL_WARNING, "transfer.local", "%s", trip.summary.text);
+    } else if (!transfer.direct || transfer.why.text[0]) {
+        doctor_saw(LEVEL_WARNING, "transfer.local", "%s", transfer.summary.text);
         doctor_cost("Transfers on this host take more copies or calls than they need.");
-        fix_slow_local(device, trip.why.text);
+        fix_slow_local(device, transfer.why.text);
     } else {
-        doctor_saw(LEVEL_OK, "transfer.local", "%s", trip.summary.text);
+        doctor_saw(LEVEL_OK, "transfer.local", "%s", transfer.summary.text);
     }
-    /* The trip cannot show this, as its second process was our child. */
-    if (!gpu && trip.direct && ptrace_scope() > 0) {
+    /* The transfer cannot show this, as its second process was our child. */
+    if (!gpu && transfer.direct && ptrace_scope() > 0) {
         doctor_saw(LEVEL_NOTE, "transfer.ptrace", "kernel.yama.ptrace_scope is %d",
                    (int)ptrace_scope());
         doctor_cost("Between processes that are not parent and child, or root's, host memory takes "
@@ -122,39 +123,40 @@ void examine_local_trip(struct exam *exam)
 }
 
 /* `if_staged` is a note where another step names the cause. */
-static void take_verbs_trip(const struct exam *exam, const char *device, const char *port,
-                            enum level if_staged)
+static void run_verbs_transfer(const struct checks *checks, const char *device, const char *port,
+                               enum level if_staged)
 {
-    struct doctor_trip order = {.device = device,
-                                .remote_device = "host",
-                                .rdma_devices = port,
-                                .transport = GW_TRANSPORT_VERBS};
-    struct trip trip =
-        take_trip(exam, order, path_of("%s memory through %s and back", device, port).text);
-    enum level level = !trip.arrived ? LEVEL_FAULT : trip.direct ? LEVEL_OK : if_staged;
+    struct doctor_transfer order = {.device = device,
+                                    .remote_device = "host",
+                                    .rdma_devices = port,
+                                    .transport = GW_TRANSPORT_VERBS};
+    struct transfer transfer =
+        run_transfer(checks, order, path_of("%s memory through %s and back", device, port).text);
+    enum level level = !transfer.arrived ? LEVEL_FAULT : transfer.direct ? LEVEL_OK : if_staged;
 
-    doctor_saw(level, "transfer.verbs", "%s", trip.summary.text);
+    doctor_saw(level, "transfer.verbs", "%s", transfer.summary.text);
     if (level < LEVEL_WARNING)
         return;
-    doctor_cost("%s", trip.arrived ? "Though its memory registers, RDMA transfers of it are staged."
-                                   : "RDMA transfers of this kind fail, or fall back to TCP.");
+    doctor_cost("%s", transfer.arrived
+                          ? "Though its memory registers, RDMA transfers of it are staged."
+                          : "RDMA transfers of this kind fail, or fall back to TCP.");
     doctor_fix("GPUWIRE_LOG=debug gpuwire ping -d %s --remote-device host --transport verbs "
                "--rdma-devices %s  # mend what is listed under PCI and Limits first",
                device, doctor_quote(port).text);
 }
 
-void examine_port_trip(struct exam *exam)
+void test_port_transfer(struct checks *checks)
 {
-    if (exam->ports[exam->subject].usable)
-        take_verbs_trip(exam, "host", exam->ports[exam->subject].name, LEVEL_NOTE);
+    if (checks->ports[checks->subject].usable)
+        run_verbs_transfer(checks, "host", checks->ports[checks->subject].name, LEVEL_NOTE);
 }
 
-void examine_gpu_trip(struct exam *exam)
+void test_gpu_transfer(struct checks *checks)
 {
-    const struct exam_gpu *gpu = &exam->gpus[exam->subject];
+    const struct checks_gpu *gpu = &checks->gpus[checks->subject];
     if (gpu->port)
-        take_verbs_trip(exam, gpu->name, gpu->port->name,
-                        gpu->registers ? LEVEL_WARNING : LEVEL_NOTE);
+        run_verbs_transfer(checks, gpu->name, gpu->port->name,
+                           gpu->registers ? LEVEL_WARNING : LEVEL_NOTE);
 }
 
 /* ---- The peer ---- */
@@ -195,15 +197,15 @@ static void report_unreachable(const struct gw_host_port *peer, const char *numb
                    host.text, peer->port);
 }
 
-void examine_reach(struct exam *exam)
+void examine_reach(struct checks *checks)
 {
     struct gw_host_port peer = {.port = 0};
     struct gw_host_port number = {.port = 0};
     struct gw_endpoints endpoints;
     int status = 0;
 
-    doctor_trying("looking up %s", exam->orders->peer);
-    if (gw_address_parse(exam->orders->peer, &peer) ||
+    doctor_trying("looking up %s", checks->options->peer);
+    if (gw_address_parse(checks->options->peer, &peer) ||
         gw_address_resolve(&peer, false, &endpoints)) {
         doctor_saw(LEVEL_FAULT, "peer.name", "%s", gw_error());
         doctor_cost(NO_PEER);
@@ -217,11 +219,12 @@ void examine_reach(struct exam *exam)
         gw_endpoint_describe(&endpoints.at[i], &tried);
         doctor_trying("connecting to %s", tried.host);
         int result =
-            knock(&endpoints.at[i], GW_MIN(exam->orders->timeout_ms / 2, LONGEST_KNOCK_MS));
+            knock(&endpoints.at[i], GW_MIN(checks->options->timeout_ms / 2, LONGEST_KNOCK_MS));
         if (result == 0) {
-            doctor_saw(LEVEL_OK, "peer.reach", "%s answers at %s", exam->orders->peer, tried.host);
-            exam->peer_answers = true;
-            exam->peer_endpoint = endpoints.at[i];
+            doctor_saw(LEVEL_OK, "peer.reach", "%s answers at %s", checks->options->peer,
+                       tried.host);
+            checks->peer_answers = true;
+            checks->peer_endpoint = endpoints.at[i];
             return;
         }
         /* A refusal says most: the host is there. */
@@ -248,18 +251,19 @@ static void fix_key(const char *address)
                quote_host(address).text);
 }
 
-static void report_failed_trip(const struct exam *exam, const char *device, const struct trip *trip)
+static void report_failed_transfer(const struct checks *checks, const char *device,
+                                   const struct transfer *transfer)
 {
-    const char *address = exam->orders->peer;
-    bool wrong_key = strstr(trip->why.text, "different key") != NULL;
+    const char *address = checks->options->peer;
+    bool wrong_key = strstr(transfer->why.text, "different key") != NULL;
 
-    if (!wrong_key && mtu_explain(&exam->peer_endpoint, exam->orders->timeout_ms))
+    if (!wrong_key && mtu_explain(&checks->peer_endpoint, checks->options->timeout_ms))
         return;
-    doctor_saw(LEVEL_FAULT, wrong_key ? "peer.key" : "peer.transfer", "%s", trip->summary.text);
+    doctor_saw(LEVEL_FAULT, wrong_key ? "peer.key" : "peer.transfer", "%s", transfer->summary.text);
     doctor_cost(NO_PEER);
     if (wrong_key)
         fix_key(address);
-    else if (trip->timed_out)
+    else if (transfer->timed_out)
         doctor_fix(
             "ssh -- %s gpuwire doctor -a THIS_HOST  # with 'gpuwire serve' here: a smaller MTU on "
             "the way back shows only from there. Else the server is stopped, or is no gpuwire",
@@ -270,11 +274,13 @@ static void report_failed_trip(const struct exam *exam, const char *device, cons
                    doctor_quote(address).text, doctor_quote(device).text);
 }
 
-void examine_peer_trip(struct exam *exam)
+void test_peer_transfer(struct checks *checks)
 {
-    const struct exam_gpu *gpu = exam_first_gpu(exam, GW_MEMORY_AUTO);
-    const char *address = exam->orders->peer;
-    const char *device = exam->orders->device ? exam->orders->device : gpu ? gpu->name : "host";
+    const struct checks_gpu *gpu = checks_first_gpu(checks, GW_MEMORY_AUTO);
+    const char *address = checks->options->peer;
+    const char *device = checks->options->device ? checks->options->device
+                         : gpu                   ? gpu->name
+                                                 : "host";
 
     doctor_trying("finding %s", device);
     if (gw_device_find(device, &(struct gw_device){0})) {
@@ -284,22 +290,23 @@ void examine_peer_trip(struct exam *exam)
         return;
     }
     /* Opening a node would make one. */
-    if (!exam->has_key) {
+    if (!checks->has_key) {
         doctor_saw(LEVEL_FAULT, "peer.key", "there is no usable key here to show to %s", address);
         doctor_cost(NO_PEER);
         fix_key(address);
         return;
     }
-    struct trip trip = take_trip(exam, (struct doctor_trip){.address = address, .device = device},
-                                 path_of("%s memory to %s", device, address).text);
-    if (!trip.arrived) {
-        report_failed_trip(exam, device, &trip);
+    struct transfer transfer =
+        run_transfer(checks, (struct doctor_transfer){.address = address, .device = device},
+                     path_of("%s memory to %s", device, address).text);
+    if (!transfer.arrived) {
+        report_failed_transfer(checks, device, &transfer);
         return;
     }
     /* Without RDMA here, TCP is the best there is. */
-    bool over_tcp = strcmp(trip.transport.text, "tcp") == 0;
-    bool slow = over_tcp ? exam_has_usable_port(exam) : !trip.direct;
-    doctor_saw(slow ? LEVEL_WARNING : LEVEL_OK, "peer.transfer", "%s", trip.summary.text);
+    bool over_tcp = strcmp(transfer.transport.text, "tcp") == 0;
+    bool slow = over_tcp ? checks_has_usable_port(checks) : !transfer.direct;
+    doctor_saw(slow ? LEVEL_WARNING : LEVEL_OK, "peer.transfer", "%s", transfer.summary.text);
     if (!slow)
         return;
     doctor_cost("%s", over_tcp ? "The RDMA ports are idle, and the CPU moves every byte."

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-#include "tools/claim/deck.h"
+#include "tools/claim/gpu_set.h"
 
 #include "base/error.h"
 #include "base/numbers.h"
@@ -23,8 +23,8 @@ _Static_assert(GW_MAX_DEVICES <= 64, "a set of cards is 64 bits");
 #define CUDA_ORDER "CUDA_DEVICE_ORDER"
 
 struct answer {
-    struct deck deck;
-    struct gw_outcome outcome;
+    struct gpu_set gpu_set;
+    struct gw_saved_status outcome;
     bool given;
 };
 
@@ -51,8 +51,8 @@ static int ask_child(enum gw_memory kind, bool whole_host, struct answer *answer
         dup2(nowhere, STDERR_FILENO);
         if (whole_host)
             show_whole_host();
-        gw_outcome_keep(&answer->outcome,
-                        gw_cards_list(kind, answer->deck.cards, &answer->deck.count));
+        gw_status_save(&answer->outcome,
+                       gw_cards_list(kind, answer->gpu_set.cards, &answer->gpu_set.count));
         answer->given = true;
         _exit(0);
     }
@@ -61,10 +61,10 @@ static int ask_child(enum gw_memory kind, bool whole_host, struct answer *answer
         return gw_fail(-EIO, "the %s driver crashed while listing its cards: %s",
                        gw_memory_name(kind),
                        WIFSIGNALED(ending) ? strsignal(WTERMSIG(ending)) : "it exited");
-    return gw_outcome_raise(&answer->outcome);
+    return gw_status_restore(&answer->outcome);
 }
 
-static int list_cards(enum gw_memory kind, bool whole_host, struct deck *deck)
+static int list_cards(enum gw_memory kind, bool whole_host, struct gpu_set *gpu_set)
 {
     struct answer *answer =
         mmap(NULL, sizeof *answer, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -72,30 +72,30 @@ static int list_cards(enum gw_memory kind, bool whole_host, struct deck *deck)
         return gw_fail_memory();
     int status = ask_child(kind, whole_host, answer);
     if (status == 0)
-        *deck = answer->deck;
+        *gpu_set = answer->gpu_set;
     munmap(answer, sizeof *answer);
     return status;
 }
 
-int deck_open(enum gw_memory kind, struct deck *deck)
+int gpu_set_open(enum gw_memory kind, struct gpu_set *gpu_set)
 {
-    return list_cards(kind, false, deck);
+    return list_cards(kind, false, gpu_set);
 }
 
-int deck_open_host(enum gw_memory kind, struct deck *deck)
+int gpu_set_open_host(enum gw_memory kind, struct gpu_set *gpu_set)
 {
-    return list_cards(kind, true, deck);
+    return list_cards(kind, true, gpu_set);
 }
 
 /* With GW_MEMORY_AUTO, the first vendor that has cards. A broken driver is not passed over. */
-static int open_vendor(enum gw_memory named, struct deck *deck)
+static int open_vendor(enum gw_memory named, struct gpu_set *gpu_set)
 {
-    char causes[GW_SENTENCE_SIZE] = "";
+    char causes[GW_ERROR_SIZE] = "";
 
     for (enum gw_memory kind = GW_MEMORY_HOST + 1; gw_memory_name(kind); kind++) {
         if (named && kind != named)
             continue;
-        int status = deck_open(kind, deck);
+        int status = gpu_set_open(kind, gpu_set);
         if (status != -ENODEV)
             return status;
         snprintf(causes + strlen(causes), sizeof causes - strlen(causes), "%s%s: %s",
@@ -112,21 +112,23 @@ static int open_vendor(enum gw_memory named, struct deck *deck)
 
 /* ---- The job's visible-devices list ---- */
 
-static bool has_only_whole_gpus(const struct deck *deck)
+static bool has_only_whole_gpus(const struct gpu_set *gpu_set)
 {
-    for (int i = 0; i < deck->count; i++)
-        if (strncmp(deck->cards[i].id, "GPU-", strlen("GPU-")) != 0)
+    for (int i = 0; i < gpu_set->count; i++)
+        if (strncmp(gpu_set->cards[i].id, "GPU-", strlen("GPU-")) != 0)
             return false;
     return true;
 }
 
-/* Whether each card of the deck has the same number in NVML as in `host`, which is CUDA's list. */
-static bool numbers_agree(const struct deck *deck, const struct deck *host)
+/*
+ * Whether each card of the GPU set has the same number in NVML as in `host`, which is CUDA's list.
+ */
+static bool numbers_agree(const struct gpu_set *gpu_set, const struct gpu_set *host)
 {
-    for (int i = 0; i < deck->count; i++) {
-        int number = deck->cards[i].monitor_index;
+    for (int i = 0; i < gpu_set->count; i++) {
+        int number = gpu_set->cards[i].monitor_index;
         if (number < 0 || number >= host->count ||
-            strcmp(host->cards[number].id, deck->cards[i].id) != 0)
+            strcmp(host->cards[number].id, gpu_set->cards[i].id) != 0)
             return false;
     }
     return has_only_whole_gpus(host);
@@ -136,26 +138,27 @@ static bool numbers_agree(const struct deck *deck, const struct deck *host)
  * Launchers parse CUDA_VISIBLE_DEVICES as numbers, and hand those to NVML too. The two libraries do
  * not promise the same numbers, so the UUIDs are replaced only where they are seen to agree.
  */
-static void select_by_number(struct deck *deck, const struct deck *visible)
+static void select_by_number(struct gpu_set *gpu_set, const struct gpu_set *visible)
 {
-    struct deck host;
+    struct gpu_set host;
 
     if (!has_only_whole_gpus(visible))
         return;
     if (getenv(CUDA_LIST) || !numbers_agree(visible, visible)) {
-        if (deck_open_host(GW_MEMORY_CUDA, &host) || !numbers_agree(deck, &host))
+        if (gpu_set_open_host(GW_MEMORY_CUDA, &host) || !numbers_agree(gpu_set, &host))
             return;
-        deck->in_pci_order = true;
+        gpu_set->in_pci_order = true;
     }
-    for (int i = 0; i < deck->count; i++)
-        snprintf(deck->cards[i].selector, GW_CARD_ID_SIZE, "%d", deck->cards[i].monitor_index);
+    for (int i = 0; i < gpu_set->count; i++)
+        snprintf(gpu_set->cards[i].selector, GW_CARD_ID_SIZE, "%d",
+                 gpu_set->cards[i].monitor_index);
 }
 
-int deck_show_only(const struct deck *deck, uint64_t cards)
+int gpu_set_show_only(const struct gpu_set *gpu_set, uint64_t cards)
 {
-    if (deck->in_pci_order && setenv(CUDA_ORDER, "PCI_BUS_ID", 1))
+    if (gpu_set->in_pci_order && setenv(CUDA_ORDER, "PCI_BUS_ID", 1))
         return gw_fail_system("cannot set " CUDA_ORDER);
-    return gw_cards_show_only(deck->cards, cards);
+    return gw_cards_show_only(gpu_set->cards, cards);
 }
 
 /* ---- Lists ---- */
@@ -209,14 +212,14 @@ static bool is_address(const char *item, const char *address)
            strcasecmp(item + extra, address + strlen(address) - length) == 0;
 }
 
-static int match(const struct deck *all, const char *item, uint64_t *cards)
+static int match(const struct gpu_set *all, const char *item, uint64_t *cards)
 {
     long first;
     long last;
 
     *cards = 0;
     if (strcasecmp(item, "all") == 0) {
-        *cards = deck_all(all);
+        *cards = gpu_set_all(all);
     } else if (read_range(item, &first, &last)) {
         for (long i = first; i <= last && last < all->count; i++)
             *cards |= card_bit((int)i);
@@ -228,21 +231,21 @@ static int match(const struct deck *all, const char *item, uint64_t *cards)
                 *cards |= card_bit(i);
         if (card_count(*cards) > 1)
             return gw_fail(-EINVAL, "'%s' could be any of %s", GW_SHOWN(item),
-                           deck_names(all, *cards).text);
+                           gpu_set_names(all, *cards).text);
     }
     if (!*cards)
         return gw_fail(
             -ENODEV,
             "there is no GPU '%s': this process sees %s, counted within any visible-devices list",
-            GW_SHOWN(item), deck_names(all, deck_all(all)).text);
+            GW_SHOWN(item), gpu_set_names(all, gpu_set_all(all)).text);
     return 0;
 }
 
-int deck_choose(const char *list, struct deck *deck)
+int gpu_set_choose(const char *list, struct gpu_set *gpu_set)
 {
     enum gw_memory vendor = GW_MEMORY_AUTO;
     char text[GW_CARD_ID_SIZE];
-    struct deck all;
+    struct gpu_set all;
     uint64_t chosen = 0;
 
     int status = vendor_of_list(list, &vendor);
@@ -250,8 +253,8 @@ int deck_choose(const char *list, struct deck *deck)
         status = open_vendor(vendor, &all);
     if (status)
         return status;
-    deck->count = 0;
-    deck->in_pci_order = false;
+    gpu_set->count = 0;
+    gpu_set->in_pci_order = false;
     for (list = list ? list : "all"; gw_next_selector(&list, text);) {
         const char *item = text;
         uint64_t cards;
@@ -261,25 +264,25 @@ int deck_choose(const char *list, struct deck *deck)
             return status;
         if (cards & chosen)
             return gw_fail(-EINVAL, "the list names %s twice",
-                           deck_names(&all, cards & chosen).text);
+                           gpu_set_names(&all, cards & chosen).text);
         chosen |= cards;
         for (int i = 0; i < all.count; i++)
             if (cards & card_bit(i))
-                deck->cards[deck->count++] = all.cards[i];
+                gpu_set->cards[gpu_set->count++] = all.cards[i];
     }
     if (!chosen)
         return gw_fail(-EINVAL, "the list of GPUs is empty");
-    select_by_number(deck, &all);
+    select_by_number(gpu_set, &all);
     return 0;
 }
 
-struct deck_text deck_names(const struct deck *deck, uint64_t cards)
+struct gpu_set_text gpu_set_names(const struct gpu_set *gpu_set, uint64_t cards)
 {
-    struct deck_text names = {""};
+    struct gpu_set_text names = {""};
     char *at = names.text;
 
-    for (int i = 0; i < deck->count; i++) {
-        struct gw_device device = deck->cards[i].info.device;
+    for (int i = 0; i < gpu_set->count; i++) {
+        struct gw_device device = gpu_set->cards[i].info.device;
         if (cards & card_bit(i))
             at += at == names.text ? sprintf(at, "%s:%d", gw_memory_name(device.kind), device.index)
                                    : sprintf(at, ",%d", device.index);
@@ -287,13 +290,13 @@ struct deck_text deck_names(const struct deck *deck, uint64_t cards)
     return names;
 }
 
-json_t *deck_ids(const struct deck *deck, uint64_t cards)
+json_t *gpu_set_ids(const struct gpu_set *gpu_set, uint64_t cards)
 {
     json_t *ids = json_array();
 
-    for (int i = 0; i < deck->count; i++)
+    for (int i = 0; i < gpu_set->count; i++)
         if (cards & card_bit(i))
-            json_array_append_new(ids, json_string(deck->cards[i].id));
+            json_array_append_new(ids, json_string(gpu_set->cards[i].id));
     return ids;
 }
 

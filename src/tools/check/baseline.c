@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-#include "tools/check/judge.h"
+#include "tools/check/baseline.h"
 
 #include "base/numbers.h"
 #include "tools/check/wiring.h"
@@ -124,7 +124,7 @@ static bool leaves_rdma_unused(const struct survey *survey, const struct pair *p
                0;
 }
 
-void judge_groups(struct survey *survey)
+void baseline_groups(struct survey *survey)
 {
     for (struct pair *at = survey->pairs; at < survey->pairs + survey->pair_count; at++)
         at->span = span_of(survey, at);
@@ -137,7 +137,7 @@ void judge_groups(struct survey *survey)
     }
 }
 
-void judge_confirm_tiers(struct survey *survey)
+void baseline_confirm_tiers(struct survey *survey)
 {
     wiring_merge_unconfirmed(survey);
     form_groups(survey);
@@ -145,22 +145,22 @@ void judge_confirm_tiers(struct survey *survey)
 
 /* ---- Pairs ---- */
 
-double judge_best_rate(const struct group *group)
+double baseline_best_rate(const struct group *group)
 {
     return group->alone_gb_per_s > 0 ? group->alone_gb_per_s : group->gb_per_s;
 }
 
 /* A pair that has been measured only in the rounds shared its hosts, as the best did then. */
-double judge_yardstick(const struct pair *pair)
+double baseline_yardstick(const struct pair *pair)
 {
-    double confirmed = judge_best_rate(pair->group);
+    double confirmed = baseline_best_rate(pair->group);
 
     return pair->measurements > 1 ? confirmed : GW_MIN(confirmed, pair->group->gb_per_s);
 }
 
-double judge_share(const struct pair *pair)
+double baseline_share(const struct pair *pair)
 {
-    return pair->gb_per_s / judge_yardstick(pair);
+    return pair->gb_per_s / baseline_yardstick(pair);
 }
 
 static double demanded_rate(const struct survey *survey, const struct pair *pair)
@@ -168,33 +168,34 @@ static double demanded_rate(const struct survey *survey, const struct pair *pair
     return pair->span == SPAN_HOSTS || survey->machine_count == 1 ? survey->min_gb_per_s : 0;
 }
 
-double judge_least_rate(const struct survey *survey, const struct pair *pair)
+double baseline_least_rate(const struct survey *survey, const struct pair *pair)
 {
-    return GW_MAX(SLOW_SHARE * judge_yardstick(pair), demanded_rate(survey, pair));
+    return GW_MAX(SLOW_SHARE * baseline_yardstick(pair), demanded_rate(survey, pair));
 }
 
-double judge_rate_to_prove(const struct survey *survey, const struct pair *pair)
+double baseline_rate_to_prove(const struct survey *survey, const struct pair *pair)
 {
-    return GW_MAX(judge_best_rate(pair->group), demanded_rate(survey, pair));
+    return GW_MAX(baseline_best_rate(pair->group), demanded_rate(survey, pair));
 }
 
-bool judge_lags(const struct pair *pair)
+bool baseline_lags(const struct pair *pair)
 {
     return pair->least_us > LAG_FACTOR * pair->group->least_us + LEAST_LAG_US;
 }
 
-bool judge_trails(const struct pair *pair)
+bool baseline_trails(const struct pair *pair)
 {
-    return judge_share(pair) < SLOW_SHARE || judge_lags(pair);
+    return baseline_share(pair) < SLOW_SHARE || baseline_lags(pair);
 }
 
-bool judge_is_typical(const struct pair *pair)
+bool baseline_is_typical(const struct pair *pair)
 {
-    return pair->gb_per_s >= SLOW_SHARE * pair->group->upper_quartile_gb_per_s && !judge_lags(pair);
+    return pair->gb_per_s >= SLOW_SHARE * pair->group->upper_quartile_gb_per_s &&
+           !baseline_lags(pair);
 }
 
-bool judge_looks_slow(const struct survey *survey, const struct pair *pair)
+bool baseline_looks_slow(const struct survey *survey, const struct pair *pair)
 {
     return pair_passed(pair) && pair->group &&
-           (judge_lags(pair) || pair->gb_per_s < judge_least_rate(survey, pair));
+           (baseline_lags(pair) || pair->gb_per_s < baseline_least_rate(survey, pair));
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-#include "tools/check/culprit.h"
+#include "tools/check/fault_location.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -11,7 +11,7 @@
 
 /* Of one rank, or one node. */
 struct tally {
-    struct culprit culprit;
+    struct fault_location fault_location;
     int tested;
     int partner;  /* at the other end of one of its bad pairs */
     bool several; /* whether another has another */
@@ -26,9 +26,9 @@ struct hunt {
     struct tally *tallies;
 };
 
-static int unit_of(const struct survey *survey, enum culprit_kind kind, int rank)
+static int unit_of(const struct survey *survey, enum fault_location_kind kind, int rank)
 {
-    return kind == CULPRIT_RANK ? rank : survey->ranks[rank].node;
+    return kind == FAULT_LOCATION_RANK ? rank : survey->ranks[rank].node;
 }
 
 static bool is_open(const struct hunt *hunt, const struct pair *pair)
@@ -41,27 +41,27 @@ static void count_end(struct tally *tally, int rank, int partner, bool bad)
     tally->tested++;
     if (!bad)
         return;
-    tally->several |= tally->culprit.pairs > 0 && partner != tally->partner;
+    tally->several |= tally->fault_location.pairs > 0 && partner != tally->partner;
     tally->partner = partner;
-    tally->culprit.rank = rank;
-    tally->culprit.pairs++;
+    tally->fault_location.rank = rank;
+    tally->fault_location.pairs++;
 }
 
 static bool stands_out(const struct tally *tally, int tested, int bad)
 {
-    double share = (double)tally->culprit.pairs / tally->tested;
+    double share = (double)tally->fault_location.pairs / tally->tested;
     int others = tested - tally->tested;
 
     return tally->sure && tally->several && share >= LEAST_SHARE && others > 0 &&
-           share >= LEAST_CONTRAST * (bad - tally->culprit.pairs) / others;
+           share >= LEAST_CONTRAST * (bad - tally->fault_location.pairs) / others;
 }
 
 /* It has no pairs if there is none. */
-static struct culprit worst(const struct hunt *hunt, enum culprit_kind kind)
+static struct fault_location worst(const struct hunt *hunt, enum fault_location_kind kind)
 {
     const struct survey *survey = hunt->survey;
     struct tally *tallies = hunt->tallies;
-    struct culprit found = {.pairs = 0};
+    struct fault_location found = {.pairs = 0};
     int tested = 0;
     int all_bad = 0;
 
@@ -79,26 +79,26 @@ static struct culprit worst(const struct hunt *hunt, enum culprit_kind kind)
             count_end(&tallies[to], at->to, from, bad);
         if (hunt->is_surely_bad(at))
             tallies[from].sure = tallies[to].sure = true;
-        tallies[from].culprit.sent += bad;
-        tallies[to].culprit.received += bad;
+        tallies[from].fault_location.sent += bad;
+        tallies[to].fault_location.received += bad;
         /* Several bad pairs inside a node point at it, whatever the other nodes do. */
-        tallies[from].several |= bad && to == from && tallies[from].culprit.pairs > 2;
+        tallies[from].several |= bad && to == from && tallies[from].fault_location.pairs > 2;
     }
     for (const struct tally *at = tallies; at < tallies + survey->rank_count; at++)
-        if (at->culprit.pairs > found.pairs && stands_out(at, tested, all_bad))
-            found = at->culprit;
+        if (at->fault_location.pairs > found.pairs && stands_out(at, tested, all_bad))
+            found = at->fault_location;
     found.kind = kind;
     return found;
 }
 
 /* Whether the rest all run between the same two nodes, and between more than two ranks. */
-static bool find_link(const struct hunt *hunt, struct culprit *link)
+static bool find_link(const struct hunt *hunt, struct fault_location *link)
 {
     const struct survey *survey = hunt->survey;
     const struct rank *ranks = survey->ranks;
     bool sure = false;
 
-    *link = (struct culprit){.kind = CULPRIT_LINK};
+    *link = (struct fault_location){.kind = FAULT_LOCATION_LINK};
     for (const struct pair *at = survey->pairs; at < survey->pairs + survey->pair_count; at++) {
         if (!is_open(hunt, at) || !hunt->is_bad(at))
             continue;
@@ -117,7 +117,7 @@ static bool find_link(const struct hunt *hunt, struct culprit *link)
 }
 
 /* Whether no good pair runs along the link, in the ways in which its bad pairs do. */
-static bool is_wholly_bad(const struct hunt *hunt, const struct culprit *link)
+static bool is_wholly_bad(const struct hunt *hunt, const struct fault_location *link)
 {
     const struct survey *survey = hunt->survey;
     int near = survey->ranks[link->rank].node;
@@ -133,8 +133,9 @@ static bool is_wholly_bad(const struct hunt *hunt, const struct culprit *link)
     return true;
 }
 
-int find_culprits(const struct survey *survey, bool (*is_bad)(const struct pair *),
-                  bool (*is_surely_bad)(const struct pair *), struct culprit culprits[MAX_CULPRITS])
+int find_fault_locations(const struct survey *survey, bool (*is_bad)(const struct pair *),
+                         bool (*is_surely_bad)(const struct pair *),
+                         struct fault_location fault_locations[MAX_FAULT_LOCATIONS])
 {
     struct hunt hunt = {.survey = survey,
                         .is_bad = is_bad,
@@ -143,17 +144,17 @@ int find_culprits(const struct survey *survey, bool (*is_bad)(const struct pair 
                         .tallies = calloc((size_t)survey->rank_count, sizeof *hunt.tallies)};
     int count = 0;
 
-    while (hunt.blamed && hunt.tallies && count < MAX_CULPRITS) {
-        struct culprit rank = worst(&hunt, CULPRIT_RANK);
-        struct culprit node = worst(&hunt, CULPRIT_NODE);
-        struct culprit found = node.pairs > rank.pairs ? node : rank;
-        struct culprit link;
+    while (hunt.blamed && hunt.tallies && count < MAX_FAULT_LOCATIONS) {
+        struct fault_location rank = worst(&hunt, FAULT_LOCATION_RANK);
+        struct fault_location node = worst(&hunt, FAULT_LOCATION_NODE);
+        struct fault_location found = node.pairs > rank.pairs ? node : rank;
+        struct fault_location link;
         if (find_link(&hunt, &link) && (link.pairs > found.pairs || is_wholly_bad(&hunt, &link)))
             found = link;
         if (found.pairs == 0)
             break;
-        culprits[count++] = found;
-        if (found.kind == CULPRIT_LINK)
+        fault_locations[count++] = found;
+        if (found.kind == FAULT_LOCATION_LINK)
             break;
         for (int i = 0; i < survey->rank_count; i++)
             hunt.blamed[i] |=

@@ -1,32 +1,32 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The steps of an examination, and what earlier ones leave for later ones. */
-#ifndef GW_TOOLS_DOCTOR_EXAM_H
-#define GW_TOOLS_DOCTOR_EXAM_H
+/* The steps of the checks, and what earlier ones leave for later ones. */
+#ifndef GW_TOOLS_DOCTOR_CHECKS_H
+#define GW_TOOLS_DOCTOR_CHECKS_H
 
 #include "base/address.h"
 #include "memory/memory.h"
 #include "tools/doctor/files.h"
 #include "tools/doctor/options.h"
 
-#define EXAM_MAX_GPUS 128
-#define EXAM_MAX_PORTS 128
-#define EXAM_MAX_COUNTERS 32
+#define CHECKS_MAX_GPUS 128
+#define CHECKS_MAX_PORTS 128
+#define CHECKS_MAX_COUNTERS 32
 
 /* Versions are as in cuda.h: 12040 is 12.4. */
 #define CUDA_MAJOR(version) ((version) / 1000)
 #define CUDA_MINOR(version) ((version) % 1000 / 10)
 
 /* A GPU whose memory took data and gave it back. */
-struct exam_gpu {
+struct checks_gpu {
     struct gw_device_info info;
     char name[32];
-    const struct exam_port *port; /* the nearest that works, once that is known */
-    bool registers;               /* with that port */
-    bool narrow;                  /* its PCIe link has been reported as that */
+    const struct checks_port *port; /* the nearest that works, once that is known */
+    bool registers;                 /* with that port */
+    bool narrow;                    /* its PCIe link has been reported as that */
 };
 
 /* A port of an InfiniBand or RoCE device. */
-struct exam_port {
+struct checks_port {
     char device[64];
     char name[80]; /* DEVICE:NUMBER */
     struct page folder;
@@ -34,18 +34,18 @@ struct exam_port {
     char netdev[32];      /* of a RoCE port */
     bool infiniband;
     bool usable;
-    int64_t counters[EXAM_MAX_COUNTERS];
+    int64_t counters[CHECKS_MAX_COUNTERS];
 };
 
-struct exam {
-    const struct doctor_orders *orders;
+struct checks {
+    const struct doctor_options *options;
     int subject; /* of a step that is repeated: a kind of memory, or the index of a GPU or port */
 
-    struct exam_gpu gpus[EXAM_MAX_GPUS];
+    struct checks_gpu gpus[CHECKS_MAX_GPUS];
     int gpu_count;
     int shown[GW_MEMORY_KINDS]; /* the GPUs that each runtime shows, working or not */
     int cuda_version;           /* the newest that the driver runs; 0 if unknown */
-    struct exam_port ports[EXAM_MAX_PORTS];
+    struct checks_port ports[CHECKS_MAX_PORTS];
     int port_count;
     int64_t counted_at;
     bool has_key;
@@ -53,7 +53,7 @@ struct exam {
     union gw_endpoint peer_endpoint; /* where it does */
 };
 
-typedef void doctor_step(struct exam *exam);
+typedef void doctor_step(struct checks *checks);
 
 doctor_step examine_runtime; /* for a kind */
 doctor_step examine_health;  /* for a kind */
@@ -65,18 +65,18 @@ doctor_step examine_distance;
 doctor_step examine_pci;
 doctor_step examine_limits;
 doctor_step examine_key;
-doctor_step examine_local_trip;  /* for a kind */
+doctor_step test_local_transfer; /* for a kind */
 doctor_step examine_peer_access; /* for a kind */
-doctor_step examine_port_trip;   /* for a port */
-doctor_step examine_gpu_trip;    /* for a GPU */
+doctor_step test_port_transfer;  /* for a port */
+doctor_step test_gpu_transfer;   /* for a GPU */
 doctor_step examine_reach;
-doctor_step examine_peer_trip;
+doctor_step test_peer_transfer;
 doctor_step examine_counters_before;
 doctor_step examine_counters;
 
 /* NULL if none of that kind works. GW_MEMORY_AUTO stands for any. */
-const struct exam_gpu *exam_first_gpu(const struct exam *exam, enum gw_memory kind);
-bool exam_has_usable_port(const struct exam *exam);
+const struct checks_gpu *checks_first_gpu(const struct checks *checks, enum gw_memory kind);
+bool checks_has_usable_port(const struct checks *checks);
 
 /* One like Docker's, with devices, limits and a network of its own. */
 bool doctor_in_container(void);

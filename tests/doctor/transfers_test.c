@@ -1,26 +1,26 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* The verdict on a transfer whose result is made up. */
 #include "../cli/unit.h"
-#include "tools/doctor/exam.h"
+#include "tools/doctor/checks.h"
 
-static json_t *arrive_staged(const struct doctor_trip *trip)
+static json_t *arrive_staged(const struct doctor_transfer *transfer)
 {
-    (void)trip;
+    (void)transfer;
     return json_pack("{sb ss ss ss}", "ok", true, "transport", "verbs", "path", "staged", "reason",
                      "a trial write did not reach the device");
 }
 
 static const struct finding *judge_staged_trip(bool registers)
 {
-    static const struct doctor_orders orders = {.timeout_ms = 1000, .ping = arrive_staged};
-    static const struct exam_port port = {.name = "mlx5_0:1"};
-    static struct exam exam;
+    static const struct doctor_options options = {.timeout_ms = 1000, .ping = arrive_staged};
+    static const struct checks_port port = {.name = "mlx5_0:1"};
+    static struct checks checks;
     static struct findings findings;
 
-    exam.orders = &orders;
-    exam.gpus[0] = (struct exam_gpu){.name = "cuda:0", .port = &port, .registers = registers};
+    checks.options = &options;
+    checks.gpus[0] = (struct checks_gpu){.name = "cuda:0", .port = &port, .registers = registers};
     findings_begin(&findings);
-    examine_gpu_trip(&exam);
+    test_gpu_transfer(&checks);
     assert_int_equal(findings.count, 1);
     return findings.all;
 }

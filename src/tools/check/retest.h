@@ -1,37 +1,37 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* The second look: pairs that seemed slow are measured again, alone, before they are called so. */
-#ifndef GW_TOOLS_CHECK_SUSPECTS_H
-#define GW_TOOLS_CHECK_SUSPECTS_H
+#ifndef GW_TOOLS_CHECK_RETEST_H
+#define GW_TOOLS_CHECK_RETEST_H
 
 #include "tools/check/survey.h"
 
 /* A pair is slow once it has been so this often. */
 #define MEASUREMENTS 5
 
-struct suspects {
+struct retest {
     struct survey *survey;
     struct pair **pairs; /* slowest first */
     int count;
-    int steps; /* that measured suspects */
+    int steps; /* that measured slow pairs */
 
-    /* Controls go before the suspects and after them, so that a change of load blames no pair. */
-    enum { TIERS, OPENING_CONTROLS, SUSPECTS, CLOSING_CONTROLS } stage;
+    /* Controls go before the retests and after them, so that a change of load blames no pair. */
+    enum { TIERS, OPENING_CONTROLS, RETESTS, CLOSING_CONTROLS } stage;
     int group;            /* whose controls are next */
     struct pair *control; /* being measured, or NULL */
     int controls;         /* measurements of them so far */
     int turn;
 };
 
-/* After judge_groups. On success, call suspects_close. */
-int suspects_open(struct suspects *suspects, struct survey *survey);
+/* After baseline_groups. On success, call retest_close. */
+int retest_open(struct retest *retest, struct survey *survey);
 
 /*
  * Picks pairs that share no machine, and so no network card or processor. Gives their number; 0 at
  * the end. Once it is not `in_time`, only controls are picked.
  */
-int suspects_pick(struct suspects *suspects, bool in_time, struct pair **step);
+int retest_pick(struct retest *retest, bool in_time, struct pair **step);
 
 /* Marks those that are slow, and those that are still in doubt. */
-void suspects_close(struct suspects *suspects);
+void retest_close(struct retest *retest);
 
 #endif

@@ -1,15 +1,15 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Another claimant's entry. It is only ever read, and nothing in it is trusted. */
-#ifndef GW_TOOLS_CLAIM_RIVAL_H
-#define GW_TOOLS_CLAIM_RIVAL_H
+#ifndef GW_TOOLS_CLAIM_OTHER_CLAIM_H
+#define GW_TOOLS_CLAIM_OTHER_CLAIM_H
 
-#include "tools/claim/deck.h"
 #include "tools/claim/entry.h"
+#include "tools/claim/gpu_set.h"
 
 #include <errno.h>
 #include <sys/stat.h>
 
-struct rival {
+struct other_claim {
     int fd;
     struct stat file;
     pid_t locker;   /* 0 if it cannot be seen from here */
@@ -19,32 +19,34 @@ struct rival {
 
 /*
  * -ENOENT if it has gone or is no entry, and -ESRCH if its process has ended. Any other failure
- * means that it could not be told. Call rival_close whatever this gives.
+ * means that it could not be told. Call other_claim_close whatever this gives.
  */
-int rival_open(const struct folder *folder, const struct entry_name *name, struct rival *rival);
-void rival_close(struct rival *rival);
+int other_claim_open(const struct folder *folder, const struct entry_name *name,
+                     struct other_claim *other_claim);
+void other_claim_close(struct other_claim *other_claim);
 
-static inline bool rival_is_absent(int status)
+static inline bool other_claim_is_absent(int status)
 {
     return status == -ENOENT || status == -ESRCH;
 }
 
 /* A field of its record, or NULL. */
-json_t *rival_field(struct rival *rival, const char *key);
+json_t *other_claim_field(struct other_claim *other_claim, const char *key);
 
 /* Whether it claims the card, or waits for it. One that cannot be understood wants every card. */
-bool rival_wants(struct rival *rival, const char *id);
+bool other_claim_wants(struct other_claim *other_claim, const char *id);
 
 /* The cards in a list of its record, such as "cards"; all if there is no such list. */
-uint64_t rival_cards(struct rival *rival, const char *key, const struct deck *deck);
+uint64_t other_claim_cards(struct other_claim *other_claim, const char *key,
+                           const struct gpu_set *gpu_set);
 
 /* The process that its record names, if that lives and can be seen from here; else 0. */
-pid_t rival_process(struct rival *rival);
+pid_t other_claim_process(struct other_claim *other_claim);
 
 /* True only if that is certain. */
-bool rival_process_has_ended(struct rival *rival);
+bool other_claim_process_has_ended(struct other_claim *other_claim);
 
 /* A waiter that is stopped, frozen or stuck. It keeps its place, but is passed over meanwhile. */
-bool rival_is_suspended(const struct rival *rival);
+bool other_claim_is_suspended(const struct other_claim *other_claim);
 
 #endif
