@@ -70,7 +70,7 @@ def pack_pages(pages: Any) -> bytes:
 def pack_segments(segments: Any) -> bytes:
     what = "segments are rows of three integers from 0: local offset, remote offset and length"
     if (memory := _array_of(segments, (3,), what)) is not None:
-        if memory.on_device is False and memory.address and memory.contiguous:
+        if memory.on_device is False and memory.address and memory.axis_order == ():
             return _pack(memory, memory.itemsize, wide=True)
         segments = _as_list(segments) if memory.nbytes else ()
     try:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ._errors import ArgumentError, Error, make_error
 
 FORMAT = "gpuwire tensors 2"
-MOST_BYTES = 16 << 20
+MOST_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Entry(NamedTuple):
     spec: TensorSpec
     region: str  # "" for an empty tensor
     position: int  # tensors whose memory overlaps at the owner overlap alike in these positions
+    axis_order: tuple[int, ...]  # see Memory
 
 
 Entries = dict[str, Entry]
@@ -32,10 +33,9 @@ Entries = dict[str, Entry]
 
 def encode(entries: Entries) -> bytes:
     tensors = {
-        name: {**vars(spec), "region": region, "at": position}
-        for name, (spec, region, position) in entries.items()
+        name: (spec.shape, spec.dtype, spec.nbytes, *rest) for name, (spec, *rest) in entries.items()
     }
-    data = json.dumps({"format": FORMAT, "tensors": tensors}).encode()
+    data = json.dumps({"format": FORMAT, "tensors": tensors}, separators=(",", ":")).encode()
     if len(data) > MOST_BYTES:
         raise ArgumentError(errno.E2BIG, f"the names and shapes take over {MOST_BYTES} bytes")
     return data
@@ -51,10 +51,9 @@ def decode(name: str, data: bytearray) -> Entries:
         manifest = json.loads(data)
         if manifest["format"] != FORMAT:
             raise ValueError
-        for key, fields in manifest["tensors"].items():
-            spec = TensorSpec(tuple(fields["shape"]), fields["dtype"], fields["nbytes"])
-            region, position = fields["region"], fields["at"]
-            sizes = (*spec.shape, spec.nbytes, position)
+        for key, (shape, dtype, nbytes, region, position, order, *_) in manifest["tensors"].items():
+            spec = TensorSpec(tuple(shape), dtype, nbytes)
+            sizes = (*shape, nbytes, position, *order)
             if (
                 not all(type(size) is int and size >= 0 for size in sizes)
                 or not all(
@@ -63,7 +62,7 @@ def decode(name: str, data: bytearray) -> Entries:
                 or bool(region) != bool(spec.nbytes)
             ):
                 raise ValueError
-            entries[key] = Entry(spec, region, position)
+            entries[key] = Entry(spec, region, position, tuple(order))
     except (AttributeError, KeyError, RecursionError, TypeError, ValueError):
         raise not_a_set(name) from None
     return entries

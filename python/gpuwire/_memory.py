@@ -46,18 +46,21 @@ class Memory:
         return math.prod(self.shape) * self.itemsize
 
     @property
-    def contiguous(self) -> bool:
+    def axis_order(self) -> tuple[int, ...] | None:
+        """Its axes from the longest stride down: () if C-contiguous, None if it has gaps."""
         if self.strides is None or 0 in self.shape:
-            return True
+            return ()
+        axes = [axis for axis, size in enumerate(self.shape) if size > 1]
+        order = sorted(axes, key=self.strides.__getitem__, reverse=True)
         step = self.itemsize
-        for size, stride in zip(reversed(self.shape), reversed(self.strides)):
-            if size > 1 and stride != step:
-                return False
-            step *= size
-        return True
+        for axis in reversed(order):
+            if self.strides[axis] != step:
+                return None
+            step *= self.shape[axis]
+        return () if order == axes else tuple(order)
 
     def require_contiguous(self) -> Memory:
-        if not self.contiguous:
+        if self.axis_order != ():
             raise refusal(
                 f"the array is not contiguous: its shape is {self.shape}, and its strides are"
                 f" {self.strides} bytes. Pass its base with segments. A contiguous copy serves only"
@@ -280,9 +283,20 @@ def describe(source: Any) -> Memory | None:
     return _from_buffer(view)
 
 
-def contiguous_memory(source: object) -> Memory:
+def _memory_of(source: object) -> Memory:
     if (memory := describe(source)) is None:
         raise TypeError(
             f"a {type(source).__name__} has no DLPack, CUDA array interface or buffer protocol"
         )
-    return memory.require_contiguous()
+    return memory
+
+
+def contiguous_memory(source: object) -> Memory:
+    return _memory_of(source).require_contiguous()
+
+
+def dense_memory(source: object) -> tuple[Memory, tuple[int, ...]]:
+    """One run of bytes with its axes in any order, as channels_last is; and that order."""
+    memory = _memory_of(source)
+    order = memory.axis_order
+    return (memory.require_contiguous(), ()) if order is None else (memory, order)

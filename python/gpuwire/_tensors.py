@@ -8,7 +8,7 @@ import errno
 import operator
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
@@ -16,7 +16,7 @@ from . import _manifest, _native
 from ._errors import BusyError, Error, make_error, refusal
 from ._handle import Closing
 from ._manifest import Entries, Entry, TensorSpec
-from ._memory import Memory, contiguous_memory
+from ._memory import Memory, dense_memory
 from ._overlap import Copy, Extent, find_conflict, pack_positions
 from ._region import Access, Region, common_order, register
 from ._remote import Remote, SegmentList
@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
     from ._node import Node
 
+_DEEPEST = 32
+
 
 @contextlib.contextmanager
 def _naming(name: str) -> Iterator[None]:
@@ -40,13 +42,36 @@ def _naming(name: str) -> Iterator[None]:
         raise TypeError(f"tensor {name!r}: {error}") from None
 
 
-def _items(tensors: Mapping[str, object]) -> Iterable[tuple[str, object]]:
+def _leaves(name: str, value: object, depth: int) -> Iterator[tuple[str, object]]:
+    if not isinstance(value, Mapping):
+        yield name, value
+    elif depth == _DEEPEST:
+        raise refusal(f"{name!r} is nested more than {_DEEPEST} deep")
+    else:
+        for key, inner in value.items():
+            yield from _leaves(f"{name}.{key}", inner, depth + 1)
+
+
+def _flatten(tensors: Mapping[str, object]) -> dict[str, object]:
+    """The names of nested dicts are joined by dots, as those of a state_dict are."""
     if not hasattr(tensors, "items"):
         raise TypeError(
             "a set maps names to arrays, as state_dict() and dict(named_parameters()) do;"
             f" a {type(tensors).__name__} does not"
         )
-    return tensors.items()
+    flat: dict[str, object] = {}
+    for key, value in tensors.items():
+        if not isinstance(key, str):
+            raise TypeError(f"tensor {key!r}: its name must be a str")
+        for name, tensor in _leaves(key, value, 0):
+            if name in flat:
+                raise refusal(f"two tensors have the name {name!r}")
+            flat[name] = tensor
+    return flat
+
+
+def _describe_order(order: tuple[int, ...]) -> str:
+    return f"with its axes in the order {order}" if order else "contiguous"
 
 
 def _spec(memory: Memory) -> TensorSpec:
@@ -66,7 +91,7 @@ class TensorSet(Closing):
         self._node = node
         self._regions: list[Region] = []
         try:
-            entries = self._expose_each(tensors, access, after)
+            entries = self._expose_each(_flatten(tensors), access, after)
             self._regions.append(node.expose(name, _manifest.encode(entries)))
         except BaseException:
             self.close()
@@ -77,14 +102,12 @@ class TensorSet(Closing):
         # New each time, so that a peer never mixes two sets that had the same name.
         prefix = f"tensors/{os.urandom(8).hex()}"
         names: dict[Extent, str] = {}  # tied weights share a region
-        memories: dict[str, Memory] = {}
-        models = Models(tensor for _, tensor in _items(tensors))
+        memories: dict[str, tuple[Memory, tuple[int, ...]]] = {}
+        models = Models(tensors.values())
         self._node._models.add(models)
-        for key, tensor in _items(tensors):
+        for key, tensor in tensors.items():
             with _naming(key):
-                if not isinstance(key, str):
-                    raise TypeError("its name must be a str")
-                memory = memories[key] = contiguous_memory(tensor)
+                memory, _ = memories[key] = dense_memory(tensor)
                 where = (memory.address, memory.nbytes)
                 if memory.nbytes and where not in names:
                     names[where] = f"{prefix}/{len(names)}"
@@ -96,8 +119,9 @@ class TensorSet(Closing):
                 _spec(memory),
                 names.get((memory.address, memory.nbytes), ""),
                 positions.get(memory.address, 0),
+                order,
             )
-            for key, memory in memories.items()
+            for key, (memory, order) in memories.items()
         }
 
     def close(self, timeout: float | None = None) -> None:
@@ -131,7 +155,7 @@ class RemoteTensors(Closing):
         self._manifest.get(data, timeout=left()).wait()
         self._entries = _manifest.decode(name, data)
         self._remotes: dict[str, Remote] = {}
-        for key, (spec, region, _) in self._entries.items():
+        for key, (spec, region, _, _) in self._entries.items():
             if region and region not in self._remotes:
                 with _naming(key):
                     self._remotes[region] = lookup(region)
@@ -141,7 +165,8 @@ class RemoteTensors(Closing):
 
     def prepare(self, tensors: Mapping[str, object]) -> TensorList:
         """Checks and registers the tensors once, for many posts."""
-        return self._prepare(tensors, Models(tensor for _, tensor in _items(tensors)))
+        flat = _flatten(tensors)
+        return self._prepare(flat, Models(flat.values()))
 
     def _prepare(self, tensors: Mapping[str, object], models: Models) -> TensorList:
         node = self._manifest._node
@@ -149,16 +174,21 @@ class RemoteTensors(Closing):
         regions: list[Region] = []
         puts: list[Copy] = []
         refusals: dict[bool, tuple[int, str]] = {}  # of a put, and of a get
-        for name, tensor in _items(tensors):
+        for name, tensor in tensors.items():
             with _naming(name):
-                memory = contiguous_memory(tensor)
+                memory, order = dense_memory(tensor)
                 if name not in self._entries:
                     raise refusal("the peer's set has none of that name")
-                spec, remote, position = self._entries[name]
+                spec, remote, position, peers_order = self._entries[name]
                 if _spec(memory) != spec:
                     raise refusal(
                         f"it is {memory.dtype} {memory.shape} here,"
                         f" and {spec.dtype} {spec.shape} at the peer"
+                    )
+                if order != peers_order:
+                    raise refusal(
+                        f"it is stored {_describe_order(order)} here, and"
+                        f" {_describe_order(peers_order)} at the peer: give both one memory format"
                     )
                 here = (memory.address, memory.nbytes)
                 if not remote or (here, remote) in lists:
@@ -179,11 +209,11 @@ class RemoteTensors(Closing):
         return TensorList(self._peer, self._manifest, [*lists.values()], regions, refusals, models)
 
     def put(self, tensors: Mapping[str, object], **options: Unpack[TransferOptions]) -> Request:
-        with self._prepare(tensors, Models(())) as prepared:
+        with self._prepare(_flatten(tensors), Models(())) as prepared:
             return prepared.put(**options)
 
     def get(self, tensors: Mapping[str, object], **options: Unpack[TransferOptions]) -> Request:
-        with self._prepare(tensors, Models(())) as prepared:
+        with self._prepare(_flatten(tensors), Models(())) as prepared:
             return prepared.get(**options)
 
     def close(self) -> None:

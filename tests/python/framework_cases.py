@@ -3,6 +3,7 @@
 
 import copy
 import gc
+import itertools
 import importlib
 import unittest
 import warnings
@@ -114,6 +115,22 @@ class TorchCases(Case):
             (base[:0], "length of 0"),
         ):
             self.assertRaisesRegex(gpuwire.ArgumentError, cause, remote.get, tensor)
+
+    def test_a_set_moves_dense_tensors_only_between_equal_strides(self):
+        torch = self.torch
+        for number, order in enumerate(orders := list(itertools.permutations(range(3)))):
+            far = self.random(27, number).view(3, 3, 3).permute(order).unsqueeze(1)
+            self.owner.expose_tensors(str(number), {"w": far})
+            remote = self.peer.lookup_tensors(str(number))
+            for other in orders:
+                near = self.random(27, 9).view(3, 3, 3).permute(other).unsqueeze(1)
+                if other == order:
+                    remote.get({"w": near}).wait()
+                    self.assertTrue(torch.equal(near, far))
+                else:
+                    self.assertRaisesRegex(ValueError, "memory format", remote.get, {"w": near})
+        gaps = {"w": self.random(54).view(3, 1, 3, 6)[..., ::2]}
+        self.assertRaisesRegex(ValueError, "not contiguous", remote.get, gaps)
 
     def stale(self, request, *arguments):
         """A peer on this host reaches the memory unseen, and finds out within a moment."""

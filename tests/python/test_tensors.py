@@ -57,6 +57,17 @@ class Tensors(Case):
             self.assertRaisesRegex(gpuwire.Error, cause, remote.get, {"a": first, name: tensor})
         self.assertEqual(first, bytes(4))
 
+    def test_nested_names_are_joined_by_dots(self):
+        self.owner.expose_tensors("set", {"model": {"a": b"aa"}, "state": {0: {"b": b"bb"}}})
+        remote, near = self.peer.lookup_tensors("set"), (bytearray(2), bytearray(2))
+        self.assertEqual(list(remote.specs), ["model.a", "state.0.b"])
+        remote.get({"model.a": near[0], "state": {"0.b": near[1]}}).wait()
+        self.assertEqual(near, (b"aa", b"bb"))
+        twice, endless = {"model": {"a": near[0]}, "model.a": near[1]}, {}
+        endless["again"] = endless
+        self.assertRaisesRegex(ValueError, "two tensors .*'model.a'", remote.get, twice)
+        self.assertRaisesRegex(ValueError, "nested", remote.get, endless)
+
     def test_a_set_is_a_mapping(self):
         self.owner.expose_tensors("set", {"a": b"aaaa"})
         remote, pairs = self.peer.lookup_tensors("set"), [("a", bytearray(4))]
@@ -108,17 +119,17 @@ class Tensors(Case):
     def test_a_bad_description_is_refused(self):
         def described(**fields):
             tensor = {"shape": [4], "dtype": "uint8", "nbytes": 4, "region": "x", "at": 0}
-            tensors = {"a": tensor | fields}
+            tensors = {"a": list((tensor | {"order": []} | fields).values())}
             return json.dumps({"format": "gpuwire tensors 2", "tensors": tensors}).encode()
 
         self.owner.expose("x", bytes(4))
         with self.owner.expose("set", described(later="a field of a later version")):
             self.assertEqual(self.peer.lookup_tensors("set").specs["a"].shape, (4,))
         for data in (
-            *(pickle.dumps({"a": 1}), b"[" * 100_000, b"[]", b"\xff", bytes((16 << 20) + 1)),
+            *(pickle.dumps({"a": 1}), b"[" * 100_000, b"[]", b"\xff", bytes((256 << 20) + 1)),
             *(described(shape=[-1]), described(shape=4), described(dtype="\x1b[2J")),
             *(described(nbytes=5), described(region=""), described(region=["x"])),
-            described(at=-1),
+            *(described(at=-1), described(order=1), described(order=["0"])),
         ):
             with self.owner.expose("set", data), self.assertRaisesRegex(ValueError, "not a set"):
                 self.peer.lookup_tensors("set")
