@@ -260,9 +260,12 @@ gw_region *gw_region_validate_locked(gw_region *region)
     gw_unlock(node);
     gw_region_validate(region, GW_EVERY_MAPPING);
     gw_lock(node);
-    bool named = region->name;
-    gw_region_release(region);
-    return named ? region : NULL;
+    if (!region->name) {
+        gw_region_release(region);
+        return NULL;
+    }
+    region->references--; /* not the last: a region keeps its name until it is deregistered */
+    return region;
 }
 
 int gw_region_check(const gw_region *region)

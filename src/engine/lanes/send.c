@@ -181,7 +181,7 @@ static bool reclaim(struct gw_buffer *buffer)
 static uint64_t payload_sent(const struct frame *frame)
 {
     uint64_t past_head = frame->sent - GW_MIN(frame->sent, frame->head_size);
-    return GW_MIN(past_head, frame->payload->bytes);
+    return frame->payload ? GW_MIN(past_head, frame->payload->bytes) : 0;
 }
 
 static bool needs_buffer(const struct frame *frame)
@@ -254,7 +254,7 @@ static int write_some(struct frame *frame)
         set_expiry(frame);
     if (frame->sent < frame->head_size)
         parts[count++] = (struct iovec){frame->head + frame->sent, frame->head_size - frame->sent};
-    uint64_t from = payload ? payload_sent(frame) : 0;
+    uint64_t from = payload_sent(frame);
     if (in_place)
         count += gw_iov_parts(payload, from, payload->bytes, parts + count);
     else if (payload)
