@@ -96,7 +96,7 @@ def sockets(machine: Machine, work: Work, streams: int, through_buffers: bool = 
     )
     series.note = (
         "Bare sockets send one block over and over, so it stays in the caches; with whole buffers"
-        " they go through as much host memory as the transfer has, which is no target."
+        " they go through as much host memory as the transfer has."
     )
     return series
 
