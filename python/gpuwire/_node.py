@@ -92,7 +92,8 @@ class Node(Closing):
         self._key = key
         self._timeout = _DEFAULT_TIMEOUT if timeout is None else timeout
         self._streams = NodeStreams()
-        self._models: weakref.WeakSet[Models] = weakref.WeakSet()  # behind its exposed sets
+        # Behind its exposed sets. Unlike a WeakSet, it can be listed while another thread adds.
+        self._models: weakref.WeakValueDictionary[int, Models] = weakref.WeakValueDictionary()
         self._cut_off: set[_native.Handle] = set()  # by the program; their Gone is no surprise
         self._watcher = Watcher()
         self._peers: weakref.WeakValueDictionary[_native.Handle, Peer]

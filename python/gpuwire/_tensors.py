@@ -104,7 +104,7 @@ class TensorSet(Closing):
         names: dict[Extent, str] = {}  # tied weights share a region
         memories: dict[str, tuple[Memory, tuple[int, ...]]] = {}
         models = Models(tensors.values())
-        self._node._models.add(models)
+        self._node._models[id(models)] = models
         for key, tensor in tensors.items():
             with _naming(key):
                 memory, _ = memories[key] = dense_memory(tensor)
