@@ -182,7 +182,8 @@ class Check(Job):
         self.assertIn("--min-rate is 1GB/s there and unset on rank 0", error)
         for option in options:
             self.assertIn(option.split("=")[0] + " is ", error)
-        self.output([self.rank(0, 2, *CHECK, report), self.rank(1, 2, *CHECK, "--size=65536")])
+        only_here = (report, "--min-rate=0.01MB/s", "--sample=all")
+        self.output([self.rank(0, 2, *CHECK, *only_here), self.rank(1, 2, *CHECK, "--size=65536")])
 
     def test_wrong_data_fails_the_pair(self):
         command = (FAULTY, *CHECK[1:], "--json")

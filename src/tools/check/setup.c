@@ -77,13 +77,11 @@ static struct phrase say_differences(json_t *own, json_t *other)
     json_object_foreach (own, name, value) {
         const char *here = json_string_value(value);
         const char *there = text_of(other, name);
-        /* Rank 0 writes the report, so the other ranks need not ask for one. */
-        bool optional = strcmp(name, "--report") == 0 && strcmp(here, "set") == 0;
-        if (!optional && (!there || strcmp(here, there) != 0))
-            phrase_append(&all, "; ",
-                          phrase("%s is %s there and %s on rank 0", name,
-                                 there ? escape_string(there).text : "unknown", here)
-                              .text);
+        if (there && strcmp(here, there) != 0)
+            phrase_append(
+                &all, "; ",
+                phrase("%s is %s there and %s on rank 0", name, escape_string(there).text, here)
+                    .text);
     }
     return all;
 }

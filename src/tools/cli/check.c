@@ -304,6 +304,23 @@ static json_t *list_job_options(const struct options *options)
     /* clang-format on */
 }
 
+/* Only rank 0 reads these, so another rank may leave them out. */
+static void omit_unset_options(json_t *job_options, const struct options *options)
+{
+    const struct {
+        const struct option *option;
+        bool set;
+    } of_rank_0[] = {{&option_size, options->size},
+                     {&option_sample, given.sample},
+                     {&option_min_rate, given.min_gb_per_s > 0},
+                     {&option_strict, given.strict},
+                     {&option_report, given.report}};
+
+    for (size_t i = 0; i < GW_COUNT(of_rank_0); i++)
+        if (!of_rank_0[i].set)
+            json_object_del(job_options, of_rank_0[i].option->name);
+}
+
 static int run(const struct options *options)
 {
     struct options settled = *options;
@@ -325,6 +342,8 @@ static int run(const struct options *options)
     if (is_started_rank())
         return be_started_rank(&member);
     member.job_options = list_job_options(&settled);
+    if (member.place.rank != 0)
+        omit_unset_options(member.job_options, options);
     int status = member.on_loopback ? check_this_host(&member) : take_part(&member);
     json_decref(member.job_options);
     return status;
