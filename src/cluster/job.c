@@ -17,6 +17,7 @@
 /* Past gpuwire's own port, and short of PyTorch's and those that the kernel hands out. */
 #define FIRST_PORT 21000
 #define PORTS_A_CHOICE 2000
+#define MOST_RANKS_A_HOST 16
 
 struct gw_job {
     gw_node *node;
@@ -44,6 +45,18 @@ static int read_options(const struct gw_job_options *given, struct gw_job_option
     return 0;
 }
 
+/*
+ * Ranks' own nodes fill a range from the top, two ports a rank at most. A rank that looked for the
+ * meeting on one of those would show there as a peer that came and went.
+ */
+static int count_meeting_ports(const struct gw_meeting *meeting)
+{
+    int size = meeting->range.last - meeting->range.first + 1;
+    int spare = size - 2 * GW_MIN(meeting->ranks, MOST_RANKS_A_HOST);
+
+    return meeting->range.first ? GW_MAX(1, GW_MIN(spare, GW_MEETING_PORTS)) : GW_MEETING_PORTS;
+}
+
 /* What the caller names is all that is tried. Otherwise the launcher's hint and the folder are. */
 static int choose_venue(struct gw_meeting *meeting, const struct gw_place *place,
                         const struct gw_job_options *options)
@@ -62,13 +75,12 @@ static int choose_venue(struct gw_meeting *meeting, const struct gw_place *place
         memcpy(root.host, place->root, sizeof root.host);
     }
     memcpy(meeting->root, root.host, sizeof root.host);
-    meeting->port_count = !root.host[0] ? 0 : root.port > 0 ? 1 : GW_MEETING_PORTS;
+    meeting->port_count = !root.host[0] ? 0 : root.port > 0 ? 1 : count_meeting_ports(meeting);
     for (int i = 0; i < meeting->port_count; i++) {
         int drawn = (int)((place->job >> 16 * i) % PORTS_A_CHOICE);
-        meeting->ports[i] = root.port > 0 ? root.port
-                            : options->first_port
-                                ? GW_MIN(options->first_port + i, options->last_port)
-                                : FIRST_PORT + i * PORTS_A_CHOICE + drawn;
+        meeting->ports[i] = root.port > 0         ? root.port
+                            : options->first_port ? options->first_port + i
+                                                  : FIRST_PORT + i * PORTS_A_CHOICE + drawn;
     }
 
     if (!options->folder && (options->root || place->root_is_certain))

@@ -4,6 +4,7 @@
 import errno
 import socket
 import subprocess
+import time
 import unittest
 
 from fixture import wait_for
@@ -49,6 +50,12 @@ class Join(Joining):
         ranks = [self.rank(i, 2, JOINER, LISTEN=f"127.0.0.{5 + i}:0", **DIRECT) for i in range(2)]
         outcome = self.expect_met(ranks)[0]
         self.assertRegex(outcome["0"] + " " + outcome["1"], r"^127.0.0.5:\d+ 127.0.0.6:\d+$")
+
+    def test_ranks_that_wait_for_rank_0_do_not_connect_to_each_others_nodes(self):
+        ports = {"FIRST_PORT": 4020, "LAST_PORT": 4023, **DIRECT}
+        early = [self.rank(rank, 3, JOINER, **ports) for rank in (1, 2)]
+        time.sleep(0.5)
+        self.expect_met([self.rank(0, 3, JOINER, **ports), *early])
 
     def test_nodes_listen_within_a_range_of_ports(self):
         for way in (DIRECT, {}):
