@@ -42,6 +42,13 @@ def state_of(pid):
         return "Z"
 
 
+def files_of(process):
+    """What a process has open. It may close a descriptor between the listing and the reading."""
+    for descriptor in (process / "fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            yield descriptor.readlink()
+
+
 class Box(fixture.Case):
     def setUp(self):
         super().setUp()
@@ -182,9 +189,7 @@ class Box(fixture.Case):
         """The one of our own processes that is a lock holder and has this file open."""
         for process in Path("/proc").glob("[0-9]*"):
             with contextlib.suppress(OSError):
-                if (process / "comm").read_text() == "gw-keeper\n" and any(
-                    fd.readlink() == entry for fd in (process / "fd").iterdir()
-                ):
+                if (process / "comm").read_text() == "gw-keeper\n" and entry in files_of(process):
                     return int(process.name)
         raise AssertionError(f"{entry} has no lock holder")
 
