@@ -1,10 +1,10 @@
 # SPDX-License-Identifier: Apache-2.0
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS base/*.c memory/*.c transport/*.c engine/*.c
-  cluster/*.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS base/*.c memory/*.c net/*.c core/*.c transports/*.c
+  api/*.c cluster/*.c)
 if(VERBS_INCLUDE_DIR)
-  list(FILTER sources EXCLUDE REGEX "/transport/verbs/absent\\.c$")
+  list(FILTER sources EXCLUDE REGEX "/rma/verbs/absent\\.c$")
 else()
-  list(FILTER sources EXCLUDE REGEX "/transport/verbs/(library|port|queue_pair)\\.c$")
+  list(FILTER sources EXCLUDE REGEX "/rma/verbs/(library|port|queue_pair)\\.c$")
 endif()
 
 foreach(kernel scatter load)

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* The buffers, and an accelerator whose memory is some of them. Its copies end late. */
 #include "memory/memory.h"
-#include "transport/local/process.h"
+#include "transports/ipc/process.h"
 #include "world.h"
 
 #include <sys/eventfd.h>

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Two RDMA devices, which check keys, bounds and rights, and do their work at once. */
-#include "transport/verbs/library.h"
+#include "transports/rma/verbs/library.h"
 #include "world.h"
 
 #include <sys/eventfd.h>

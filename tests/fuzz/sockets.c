@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* TCP as Unix sockets, TLS as one byte, and the places where messages can be changed. */
-#include "transport/local/unix.h"
-#include "transport/tcp/channel.h"
-#include "transport/tcp/socket.h"
-#include "transport/tcp/stream.h"
+#include "net/channel.h"
+#include "net/socket.h"
+#include "transports/ipc/unix.h"
+#include "transports/lanes/stream.h"
 #include "world.h"
 
 #include <sys/socket.h>

@@ -8,12 +8,12 @@
 #include "base/quantity.h"
 #include "claims.h"
 #include "cluster/launcher.h"
-#include "engine/key.h"
+#include "core/session/key.h"
 #include "fuzz.h"
 #include "tools/common/options.h"
 #include "tools/common/report.h"
-#include "transport/verbs/gid.h"
-#include "transport/verbs/names.h"
+#include "transports/rma/verbs/gid.h"
+#include "transports/rma/verbs/names.h"
 
 #include <unistd.h>
 

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "rogue.h"
 
-#include "engine/lanes/lane.h"
-#include "engine/peer.h"
-#include "engine/remote.h"
+#include "core/node/peer.h"
+#include "core/node/remote.h"
+#include "transports/lanes/lane.h"
 
 #include <fcntl.h>
 #include <semaphore.h>

@@ -7,7 +7,7 @@
 #define TESTS_ROGUE_H
 
 #include "base/codec.h"
-#include "engine/wire.h"
+#include "core/node/wire.h"
 #include "support.h"
 
 struct rogue {

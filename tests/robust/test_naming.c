@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Machines whose tables and numbers are not what a first guess would be. */
 #include "support.h"
-#include "transport/verbs/library.h"
+#include "transports/rma/verbs/library.h"
 
 #include <arpa/inet.h>
 #include <stdio.h>

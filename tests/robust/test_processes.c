@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Owners that fork, exit with a node open, or run out of descriptors; and lanes that go silent. */
-#include "engine/lanes/lane.h"
-#include "engine/peer.h"
+#include "core/node/peer.h"
 #include "support.h"
+#include "transports/lanes/lane.h"
 
 #include <fcntl.h>
 #include <linux/filter.h>

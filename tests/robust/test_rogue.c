@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* A key holder that breaks the protocol loses its connection, and costs the owner little else. */
+#include "net/tls.h"
 #include "rogue.h"
 #include "scarce.h"
-#include "transport/tcp/tls.h"
 
 #include <signal.h>
 #include <sys/socket.h>

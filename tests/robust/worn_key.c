@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "worn_key.h"
 
-#include "engine/lanes/lane.h"
-#include "engine/peer.h"
+#include "core/node/peer.h"
+#include "transports/lanes/lane.h"
 /* NOLINTNEXTLINE(bugprone-suspicious-include): takes the library's place, to reach its counters */
-#include "transport/tcp/records.c"
+#include "transports/lanes/records.c"
 
 static struct gw_records *records_of(gw_peer *peer)
 {

@@ -3,7 +3,7 @@
 #include "unit.h"
 
 #include "base/clock.h"
-#include "engine/verbs/rate.h"
+#include "core/schedule/rate.h"
 
 #define SLICE (2 * GW_MIB)
 #define WINDOW (8 * SLICE)

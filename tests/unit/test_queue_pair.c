@@ -5,7 +5,7 @@
  */
 #include "unit.h"
 
-#include "transport/verbs/queue_pair.h"
+#include "transports/rma/verbs/queue_pair.h"
 
 #include <infiniband/verbs.h>
 #include <poll.h>

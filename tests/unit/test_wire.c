@@ -2,8 +2,8 @@
 /* The pieces of the wire format: fixed bytes, and decoding of cut or senseless input. */
 #include "unit.h"
 
-#include "engine/wire.h"
-#include "transport/verbs/queue_pair.h"
+#include "core/node/wire.h"
+#include "transports/rma/verbs/queue_pair.h"
 
 static struct fenced memory;
 static uint8_t bytes[1024];

@@ -2,7 +2,7 @@
 #include "tools/check/inventory.h"
 
 #include "tools/doctor/files.h"
-#include "transport/verbs/port.h"
+#include "transports/rma/verbs/port.h"
 
 /* With SR-IOV a host has hundreds, and their names must fit one message. */
 #define MOST_RDMA_DEVICES 48

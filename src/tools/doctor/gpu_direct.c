@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Whether a network card can reach GPU memory itself, and how far it has to go. */
 #include "base/numbers.h"
-#include "engine/verbs/registration.h"
 #include "tools/doctor/vendor.h"
-#include "transport/verbs/topology.h"
+#include "transports/rma/registration.h"
+#include "transports/rma/verbs/topology.h"
 
 #include <string.h>
 

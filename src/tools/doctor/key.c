@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* The shared key, which is read but never made. */
-#include "engine/key.h"
+#include "core/session/key.h"
 #include "tools/doctor/checks.h"
 
 #include <stdlib.h>

@@ -3,8 +3,8 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
+#include "net/socket.h"
 #include "tools/doctor/finding.h"
-#include "transport/tcp/socket.h"
 
 #include <ifaddrs.h>
 #include <linux/sockios.h>

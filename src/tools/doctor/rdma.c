@@ -2,10 +2,10 @@
 /* RDMA devices: what the kernel has, and how far this process gets with each port. */
 #include "tools/doctor/checks.h"
 #include "tools/doctor/pci.h"
-#include "transport/verbs/port.h"
+#include "transports/rma/verbs/port.h"
 
 #if __has_include(<infiniband/verbs.h>)
-#include "transport/verbs/library.h"
+#include "transports/rma/verbs/library.h"
 #endif
 
 #include <arpa/inet.h>

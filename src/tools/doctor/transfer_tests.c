@@ -3,9 +3,9 @@
 #include "base/address.h"
 #include "base/clock.h"
 #include "base/numbers.h"
+#include "net/socket.h"
 #include "tools/doctor/mtu.h"
 #include "tools/doctor/vendor.h"
-#include "transport/tcp/socket.h"
 
 #include <poll.h>
 #include <string.h>

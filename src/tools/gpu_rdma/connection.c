@@ -3,7 +3,7 @@
 
 #include "base/codec.h"
 #include "base/error.h"
-#include "transport/verbs/library.h"
+#include "transports/rma/verbs/library.h"
 
 #include <fcntl.h>
 #include <stdio.h>

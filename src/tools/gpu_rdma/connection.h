@@ -13,7 +13,7 @@
 #define GW_TOOLS_GPU_RDMA_CONNECTION_H
 
 #include "tools/gpu_rdma/manager.h"
-#include "transport/verbs/port.h"
+#include "transports/rma/verbs/port.h"
 
 #define RECORD_BYTES 16
 

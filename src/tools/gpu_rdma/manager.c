@@ -7,7 +7,7 @@
 #include "base/numbers.h"
 #include "base/thread.h"
 #include "tools/gpu_rdma/classic.h"
-#include "transport/verbs/library.h"
+#include "transports/rma/verbs/library.h"
 
 #include <arpa/inet.h>
 #include <fcntl.h>

@@ -6,7 +6,7 @@
 #include "tools/common/client.h"
 #include "tools/gpu_rdma/classic.h"
 #include "tools/gpu_rdma/pinned.h"
-#include "transport/verbs/library.h"
+#include "transports/rma/verbs/library.h"
 
 #include <poll.h>
 #include <string.h>

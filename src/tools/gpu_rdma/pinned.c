@@ -2,8 +2,8 @@
 #include "tools/gpu_rdma/pinned.h"
 
 #include "base/numbers.h"
-#include "engine/verbs/registration.h"
 #include "tools/common/report.h"
+#include "transports/rma/registration.h"
 
 #define DEVICE_PAGE (2 * GW_MIB)
 

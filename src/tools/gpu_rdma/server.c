@@ -12,7 +12,7 @@
 #include "tools/common/system.h"
 #include "tools/gpu_rdma/classic.h"
 #include "tools/gpu_rdma/pinned.h"
-#include "transport/verbs/library.h"
+#include "transports/rma/verbs/library.h"
 
 #include <poll.h>
 #include <stdlib.h>

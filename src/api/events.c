@@ -1,0 +1,137 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+#include "api/events.h"
+
+#include "base/clock.h"
+#include "core/node/peer.h"
+#include "core/request/notify.h"
+#include "core/request/request.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+
+/* What the caller gets: a copy that needs nothing of the node. */
+struct taken {
+    struct gw_event event;
+    struct gw_request_info request;
+    _Alignas(max_align_t) char bytes[];
+};
+
+void gw_event_queue(gw_node *node, struct gw_event_entry *entry, enum gw_event_type type)
+{
+    entry->type = type;
+    gw_dlist_append(&node->events, &entry->link);
+    if (node->events.count == 1)
+        eventfd_write(node->event_fd, 1);
+    gw_announce_locked(node);
+}
+
+void gw_event_unqueue(gw_node *node, struct gw_event_entry *entry)
+{
+    eventfd_t unused;
+
+    if (!entry->link.list)
+        return;
+    gw_dlist_remove(&entry->link);
+    if (node->events.count == 0)
+        eventfd_read(node->event_fd, &unused);
+}
+
+static struct taken describe(struct gw_event_entry *entry)
+{
+    struct taken taken = {.event = {.type = entry->type, .error = ""}, .request.reason = ""};
+    struct gw_event *event = &taken.event;
+
+    if (entry->type == GW_EVENT_CONNECTED) {
+        event->peer = GW_CONTAINER_OF(entry, gw_peer, connected_event);
+    } else if (entry->type == GW_EVENT_GONE) {
+        event->peer = GW_CONTAINER_OF(entry, gw_peer, gone_event);
+        event->status = event->peer->status;
+        event->error = event->peer->error;
+    } else if (entry->type == GW_EVENT_NOTIFICATION) {
+        const struct gw_notification *note = GW_CONTAINER_OF(entry, struct gw_notification, event);
+        event->peer = note->peer;
+        event->data = note->bytes;
+        event->length = note->length;
+    } else {
+        taken.request = gw_request_describe(GW_CONTAINER_OF(entry, gw_request, event));
+        event->status = taken.request.status;
+        event->error = taken.request.error;
+    }
+    return taken;
+}
+
+static struct taken *copy_out(struct gw_event_entry *entry)
+{
+    struct taken found = describe(entry);
+    size_t length = found.event.length;
+    struct taken *taken = malloc(sizeof *taken + length + 1 + strlen(found.event.error) + 1 +
+                                 strlen(found.request.reason) + 1);
+    if (!taken)
+        return NULL;
+
+    *taken = found;
+    if (found.event.data)
+        taken->event.data = memcpy(taken->bytes, found.event.data, length);
+    taken->bytes[length] = '\0';
+    char *error = taken->bytes + length + 1;
+    char *reason = stpcpy(error, found.event.error) + 1;
+    stpcpy(reason, found.request.reason);
+    taken->event.error = taken->request.error = error;
+    taken->request.reason = reason;
+    taken->event.request = entry->type == GW_EVENT_DONE ? &taken->request : NULL;
+    return taken;
+}
+
+static void consume(gw_node *node, struct gw_event_entry *entry)
+{
+    gw_event_unqueue(node, entry);
+    if (entry->type == GW_EVENT_CONNECTED)
+        GW_CONTAINER_OF(entry, gw_peer, connected_event)->known = true;
+    else if (entry->type == GW_EVENT_NOTIFICATION)
+        gw_notification_consume(GW_CONTAINER_OF(entry, struct gw_notification, event));
+    else if (entry->type == GW_EVENT_DONE)
+        gw_request_reported(GW_CONTAINER_OF(entry, gw_request, event));
+}
+
+void gw_events_discard(gw_node *node)
+{
+    while (node->events.first)
+        consume(node, GW_FIRST(&node->events, struct gw_event_entry, link));
+}
+
+int gw_next_event(gw_node *node, int timeout_ms, const struct gw_event **event)
+{
+    if (!node || !event)
+        return gw_fail_null(node ? "event" : "node");
+    if (gw_timeout_check(timeout_ms))
+        return -EINVAL;
+    int64_t deadline = gw_deadline(timeout_ms);
+
+    gw_lock(node);
+    while (!node->events.first && gw_condition_wait(&node->changed, &node->lock, deadline))
+        continue;
+    struct gw_event_entry *entry = GW_FIRST(&node->events, struct gw_event_entry, link);
+    struct taken *taken = entry ? copy_out(entry) : NULL;
+    if (taken)
+        consume(node, entry);
+    gw_unlock(node);
+
+    if (!taken)
+        return entry ? gw_fail_memory() : gw_fail(-EAGAIN, "there is no event");
+    *event = &taken->event;
+    return 0;
+}
+
+void gw_event_free(const struct gw_event *event)
+{
+    free(GW_CONTAINER_OF(event, struct taken, event));
+}
+
+int gw_event_fd(gw_node *node, int *fd)
+{
+    if (!node || !fd)
+        return gw_fail_null(node ? "fd" : "node");
+    *fd = node->event_fd;
+    return 0;
+}

@@ -1,0 +1,48 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+#include "core/schedule/rate.h"
+
+#include "base/clock.h"
+#include "base/numbers.h"
+
+/* Less than this measures the latency, not the rate. */
+#define SMALLEST_SAMPLE (256 * GW_KIB)
+/* A rail that was slow gets no work, and so no new sample. After this it has another chance. */
+#define SAMPLE_LIFE (10 * GW_SECOND)
+#define FADE 0.875
+
+void gw_rate_start(struct gw_rate *rate, uint32_t megabits)
+{
+    rate->nominal = GW_MAX(megabits, 1) / 8000.0;
+    rate->time = 0;
+}
+
+static bool is_fresh(const struct gw_rate *rate, int64_t now)
+{
+    return rate->time > 0 && now - rate->sampled_at < SAMPLE_LIFE;
+}
+
+void gw_rate_progress(struct gw_rate *rate, uint64_t bytes, int64_t now)
+{
+    if (bytes >= SMALLEST_SAMPLE) {
+        double kept = is_fresh(rate, now) ? FADE : 0;
+        rate->bytes = kept * rate->bytes + (double)bytes;
+        rate->time = kept * rate->time + (double)GW_MAX(now - rate->last_progress, 1);
+        rate->sampled_at = now;
+    }
+    rate->last_progress = now;
+}
+
+double gw_rate_efficiency(const struct gw_rate *rate, int64_t now)
+{
+    return is_fresh(rate, now) ? rate->bytes / rate->time / rate->nominal : 0;
+}
+
+double gw_rate_finish_time(const struct gw_rate *rate, uint64_t bytes, double efficiency, bool busy,
+                           int64_t now)
+{
+    double speed = is_fresh(rate, now) ? rate->bytes / rate->time : efficiency * rate->nominal;
+    /* The longer one has been silent, the longer it is likely to stay so. */
+    double silence = busy ? (double)(now - rate->last_progress) : 0;
+
+    return GW_MAX((double)rate->bytes_out / speed, silence) + (double)bytes / speed;
+}

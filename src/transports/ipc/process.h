@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Another process's host memory, reached by cross-memory attach. */
+#ifndef GW_TRANSPORTS_IPC_PROCESS_H
+#define GW_TRANSPORTS_IPC_PROCESS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+#include <sys/uio.h>
+
+struct gw_process {
+    pid_t pid;   /* 0 if it cannot be seen from here */
+    int socket;  /* to it; an exec closes this */
+    int exit_fd; /* polls readable once it has exited; -1 before Linux 5.3 */
+};
+
+/* Takes the socket over. */
+void gw_process_open(struct gw_process *process, int socket);
+void gw_process_close(struct gw_process *process);
+
+/* It has exited, or has closed its end. */
+bool gw_process_is_gone(const struct gw_process *process);
+
+/* Where the kernel cannot tell, a closed end has to do. */
+bool gw_process_has_exited(const struct gw_process *process);
+
+/* Whether the kernel lets this process reach that address of the other. */
+int gw_process_probe(const struct gw_process *process, uint64_t address);
+
+int gw_process_copy(const struct gw_process *process, bool write, const struct iovec *ours,
+                    int our_count, const struct iovec *theirs, int their_count, uint64_t bytes);
+
+#endif

@@ -1,0 +1,20 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Which rail a slice takes: least staging, then nearest the two GPUs, then the first to finish. */
+#ifndef GW_TRANSPORTS_RMA_CHOICE_H
+#define GW_TRANSPORTS_RMA_CHOICE_H
+
+#include "transports/rma/connection.h"
+#include "transports/rma/mrs.h"
+
+/* From best to worst. */
+enum gw_path_class { GW_CLASS_DIRECT, GW_CLASS_STAGED, GW_CLASS_NONE, GW_CLASS_RAILS_DOWN };
+
+/* With the lock held: the best that the rails that are up offer. */
+enum gw_path_class gw_best_path_class(struct gw_verbs_conn *conn, const struct gw_reach *ours,
+                                      const struct gw_reach *theirs);
+
+/* On the control thread. NULL if none that is up reaches both ends. Asks for any better one. */
+struct gw_rail *gw_choose_rail(struct gw_verbs_conn *conn, const struct gw_reach *ours,
+                               const struct gw_reach *theirs, uint64_t bytes);
+
+#endif

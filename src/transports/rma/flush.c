@@ -1,0 +1,179 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+#include "transports/rma/flush.h"
+
+#include "base/numbers.h"
+#include "core/node/peer.h"
+#include "net/tls.h"
+#include "transports/rma/verbs/loopback.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define PAGE_BYTES (64 * GW_KIB) /* the least that GPUs map for a NIC */
+
+struct gw_flush_buffer {
+    struct gw_flush_buffer *next;
+    struct gw_device device;
+    const struct gw_memory_ops *ops;
+    bool driver_flushes;
+    void *page;
+    struct gw_registration *on_port[GW_MAX_RDMA_PORTS]; /* the first that worked */
+    enum result { UNTRIED, WORKS, LOSES_BYTES } results[GW_MAX_RDMA_PORTS][GW_METHODS];
+};
+
+static int open_flush_buffer(struct gw_verbs *verbs, struct gw_device device,
+                             struct gw_flush_buffer **flush_buffer)
+{
+    struct gw_flush_buffer *made = calloc(1, sizeof *made);
+    if (!made)
+        return gw_fail_memory();
+    made->device = device;
+    made->ops = gw_memory_ops(device.kind);
+    int status = made->ops->rdma_flush(device.index);
+    made->driver_flushes = status == 0;
+    if (status == 0 || status == -ENOTSUP)
+        status = made->ops->alloc(device.index, PAGE_BYTES, &made->page);
+    if (status) {
+        free(made);
+        return status;
+    }
+    made->next = verbs->flush_buffers;
+    verbs->flush_buffers = *flush_buffer = made;
+    return 0;
+}
+
+static int judge(struct gw_flush_buffer *flush_buffer, const struct gw_port *port,
+                 const struct gw_registration *page, enum result *result)
+{
+    struct gw_spot spot = {(uintptr_t)flush_buffer->page, page->chunks.at->mr.local_key};
+    uint8_t sent[GW_LOOPBACK_BYTES];
+    uint8_t seen[GW_LOOPBACK_BYTES];
+
+    int status = gw_random(sent, sizeof sent);
+    if (status)
+        return status;
+    int moved = gw_loopback_write(port, sent, spot);
+    if (moved == 0 && ((status = gw_flush(flush_buffer)) ||
+                       (status = flush_buffer->ops->copy(flush_buffer->device.index, seen,
+                                                         flush_buffer->page, sizeof seen))))
+        return status;
+    *result = moved == -ENOTCONN || (moved == 0 && memcmp(sent, seen, sizeof sent) == 0)
+                  ? WORKS
+                  : LOSES_BYTES;
+    return 0;
+}
+
+static int try_port(struct gw_flush_buffer *flush_buffer, struct gw_verbs *verbs, int port,
+                    enum gw_method method)
+{
+    enum result *result = &flush_buffer->results[port][method];
+    struct gw_registration *page;
+
+    int status =
+        gw_registration_open_by(&verbs->ports[port], flush_buffer->device, flush_buffer->page,
+                                PAGE_BYTES, GW_MR_LOCAL_WRITE | GW_MR_REMOTE_READ, method, &page);
+    if (status)
+        return status;
+    status = judge(flush_buffer, &verbs->ports[port], page, result);
+    if (*result == WORKS && !flush_buffer->on_port[port])
+        flush_buffer->on_port[port] = page;
+    else
+        gw_registration_close(page);
+    return status;
+}
+
+int gw_flush_buffer_prepare(struct gw_verbs *verbs, struct gw_device device, int port,
+                            enum gw_method method, struct gw_flush_buffer **flush_buffer)
+{
+    pthread_mutex_lock(&verbs->node->staging.setup);
+    struct gw_flush_buffer *found = verbs->flush_buffers;
+    while (found && !gw_same_device(found->device, device))
+        found = found->next;
+    int status = found ? 0 : open_flush_buffer(verbs, device, &found);
+    if (status == 0 && found->results[port][method] == UNTRIED)
+        status = try_port(found, verbs, port, method);
+    bool works = status == 0 && found->results[port][method] == WORKS;
+    pthread_mutex_unlock(&verbs->node->staging.setup);
+
+    if (status)
+        return gw_fail(status, "no page to flush RDMA with: %s", gw_error());
+    if (!works)
+        return gw_fail(-EIO, "it registers, but what %s writes does not reach the GPU",
+                       verbs->ports[port].device);
+    *flush_buffer = found;
+    return 0;
+}
+
+void gw_flush_buffers_close(struct gw_verbs *verbs)
+{
+    for (struct gw_flush_buffer *flush_buffer; (flush_buffer = verbs->flush_buffers);) {
+        verbs->flush_buffers = flush_buffer->next;
+        for (int port = 0; port < verbs->port_count; port++)
+            gw_registration_close(flush_buffer->on_port[port]);
+        flush_buffer->ops->free(flush_buffer->device.index, flush_buffer->page);
+        free(flush_buffer);
+    }
+}
+
+struct gw_spot gw_flush_buffer_for_peer(const struct gw_flush_buffer *flush_buffer, int port)
+{
+    return (struct gw_spot){(uintptr_t)flush_buffer->page,
+                            flush_buffer->on_port[port]->chunks.at->mr.remote_key};
+}
+
+struct gw_spot gw_flush_buffer_for_us(const struct gw_flush_buffer *flush_buffer, int port)
+{
+    return (struct gw_spot){flush_buffer->driver_flushes ? 0 : (uintptr_t)flush_buffer->page,
+                            flush_buffer->on_port[port]->chunks.at->mr.local_key};
+}
+
+int gw_flush(const struct gw_flush_buffer *flush_buffer)
+{
+    return flush_buffer->driver_flushes ? flush_buffer->ops->rdma_flush(flush_buffer->device.index)
+                                        : 0;
+}
+
+int gw_flush_device(const gw_peer *peer, struct gw_device device)
+{
+    const struct gw_flush_buffer *flush_buffer =
+        peer->verbs ? peer->node->verbs->flush_buffers : NULL;
+
+    while (flush_buffer && !gw_same_device(flush_buffer->device, device))
+        flush_buffer = flush_buffer->next;
+    int status = flush_buffer ? gw_flush(flush_buffer) : 0;
+    return status ? gw_fail(status, "cannot flush RDMA writes to %s: %s", GW_DEVICE_TEXT(device),
+                            gw_error())
+                  : 0;
+}
+
+void gw_note_unflushed(gw_peer *peer, struct gw_device device)
+{
+    if (device.kind <= GW_MEMORY_HOST || device.kind >= GW_MEMORY_KINDS ||
+        device.index >= GW_MAX_DEVICES)
+        return;
+    gw_lock(peer->node);
+    peer->unflushed[device.kind] |= UINT64_C(1) << device.index;
+    gw_unlock(peer->node);
+}
+
+void gw_write_unflushed(struct gw_writer *writer, gw_peer *peer)
+{
+    for (int kind = 0; kind < GW_MEMORY_KINDS; kind++) {
+        if (peer->unflushed[kind]) {
+            gw_write_u8(writer, (uint8_t)kind);
+            gw_write_u64(writer, peer->unflushed[kind]);
+        }
+        peer->unflushed[kind] = 0;
+    }
+    gw_write_u8(writer, GW_MEMORY_AUTO);
+}
+
+int gw_flush_unflushed(struct gw_reader *reader, const gw_peer *peer)
+{
+    int status = 0;
+
+    for (enum gw_memory kind; (kind = gw_read_u8(reader));)
+        for (uint64_t left = gw_read_u64(reader); left && status == 0; left &= left - 1)
+            status = gw_flush_device(peer, (struct gw_device){kind, __builtin_ctzll(left)});
+    return status;
+}

@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* A node's share of verbs: its ports, and the staging buffers registered with them. */
+#ifndef GW_TRANSPORTS_RMA_PORTS_H
+#define GW_TRANSPORTS_RMA_PORTS_H
+
+#include "core/node/node.h"
+#include "transports/rma/verbs/port.h"
+
+/*
+ * Buffers for our transfers are apart from those that peers use. A slice takes the peer's first and
+ * ours second, and ours never wait for a peer's CPU, so two nodes cannot deadlock.
+ */
+enum { GW_INITIATOR_POOL, GW_TARGET_POOL, GW_VERBS_POOLS };
+
+struct gw_verbs {
+    gw_node *node;
+    int port_count;
+    struct gw_port ports[GW_MAX_RDMA_PORTS];
+    struct gw_port_watch {
+        struct gw_watch completions;
+        struct gw_watch async_events;
+        struct gw_verbs *verbs;
+        int port;
+    } watches[GW_MAX_RDMA_PORTS];
+
+    atomic_bool can_stage; /* set once the MRs below are */
+    struct gw_mr staging_mrs[GW_VERBS_POOLS][GW_MAX_RDMA_PORTS];
+    _Atomic(struct gw_flush_buffer *) flush_buffers;
+    int abandoned_connectors; /* under the lock */
+
+    /* The control thread's own. */
+    struct gw_dlist conns;
+    struct gw_dlist busy_rails;
+    struct gw_dlist bounces; /* buffers that peers are using, oldest first */
+};
+
+int gw_verbs_open(gw_node *node, const struct gw_options *options);
+int gw_verbs_watch(struct gw_verbs *verbs);
+void gw_verbs_close(struct gw_verbs *verbs);
+
+/* On the control thread. Gives how long it may sleep. */
+int64_t gw_verbs_poll(struct gw_verbs *verbs);
+
+/* Registers the staging buffers, the first time that some memory needs them. */
+int gw_verbs_prepare_staging(struct gw_verbs *verbs);
+
+static inline struct gw_bounce_pool *gw_verbs_pool(const struct gw_verbs *verbs, int which)
+{
+    return &verbs->node->staging.pools[verbs->node->worker_count + which];
+}
+
+#endif

@@ -1,0 +1,143 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+#include "transports/rma/probe.h"
+
+#include "base/numbers.h"
+#include "core/node/peer.h"
+#include "core/session/handshake.h"
+
+/* A dead pair may never complete, even with an error. */
+#define READ_TIME (3 * GW_SECOND)
+/* Once one rail works, how long the handshake waits for the others. They may join later. */
+#define STRAGGLER_TIME (250 * GW_MS)
+
+/* A bit for each port that has a rail up or being probed. */
+struct cover {
+    unsigned ours;
+    unsigned theirs;
+};
+
+void gw_probes_start(struct gw_verbs_conn *conn, int64_t deadline)
+{
+    int64_t now = gw_now();
+    /* Half of the caller's time is left for finishing the handshake on TCP. */
+    int64_t time = GW_MIN(GW_PROBE_TIME, (deadline - now) / 2);
+
+    conn->widen_at = GW_NEVER;
+    conn->result_at = now + time;
+    gw_verbs_schedule(conn);
+}
+
+/* Counted from the first READ: a slow handshake says only that the two nodes are busy. */
+void gw_probe_read_posted(struct gw_rail *rail)
+{
+    struct gw_verbs_conn *conn = rail->conn;
+    int64_t now = gw_now();
+
+    rail->due = now + READ_TIME;
+    conn->widen_at = GW_MIN(conn->widen_at, now + READ_TIME / 3);
+    gw_verbs_schedule(conn);
+}
+
+static bool is_untried(const struct gw_rail *rail)
+{
+    return !rail->tried && rail->affinity >= 0 && rail->state == GW_RAIL_IDLE;
+}
+
+static bool is_awaited(const struct gw_rail *rail)
+{
+    return rail->state == GW_RAIL_IDLE && (rail->wanted || rail->connected_link.list);
+}
+
+static void add_cover(struct cover *cover, const struct gw_rail *rail)
+{
+    if (rail->state == GW_RAIL_UP || gw_rail_is_probing(rail)) {
+        cover->ours |= 1U << rail->port;
+        cover->theirs |= 1U << rail->far_port;
+    }
+}
+
+/* Among like addresses, ports with the same place in their lists are cabled alike. */
+static int promise(const struct gw_rail *rail, struct cover cover, int64_t now)
+{
+    int uncovered = !(cover.ours >> rail->port & 1) + !(cover.theirs >> rail->far_port & 1);
+
+    if (!is_untried(rail) || now < rail->due || uncovered == 0)
+        return -1;
+    return 4 * rail->affinity + 2 * (uncovered - 1) + (rail->port == rail->far_port);
+}
+
+static void cover_every_port(struct gw_verbs_conn *conn, struct cover cover, int64_t now)
+{
+    for (;;) {
+        struct gw_rail *best = conn->rails;
+        for (int i = 1; i < conn->rail_count; i++)
+            if (promise(&conn->rails[i], cover, now) > promise(best, cover, now))
+                best = &conn->rails[i];
+        if (promise(best, cover, now) < 0)
+            return;
+        gw_rail_try(best);
+        add_cover(&cover, best);
+    }
+}
+
+static void blame_silence(const struct gw_rail *rail)
+{
+    gw_error_set("a probe READ from %s got no answer", rail->conn->verbs->ports[rail->port].device);
+}
+
+static void start_and_stop_probes(struct gw_verbs_conn *conn, int64_t now)
+{
+    bool desperate = conn->result_at && now >= conn->widen_at && !conn->connected_rails.first;
+    struct cover cover = {0};
+
+    for (struct gw_rail *rail = conn->rails; rail < conn->rails + conn->rail_count; rail++) {
+        if (gw_rail_is_probing(rail) && now >= rail->due) {
+            blame_silence(rail);
+            gw_rail_fail(rail);
+        } else if (now >= rail->due && (is_awaited(rail) || (desperate && is_untried(rail)))) {
+            gw_rail_try(rail);
+        }
+        add_cover(&cover, rail);
+    }
+    cover_every_port(conn, cover, now);
+}
+
+static void give_result(struct gw_verbs_conn *conn, const struct gw_rail *silent)
+{
+    gw_peer *peer = conn->peer;
+
+    conn->result_at = 0;
+    if (silent)
+        blame_silence(silent);
+    else
+        gw_error_set("%s", peer->rail_fault[0] ? peer->rail_fault
+                                               : "the two sides' fabrics or addresses are unlike");
+    gw_error_set("no RDMA port reaches the peer (%s)", gw_error());
+    gw_handshake_rails_tried(peer, conn->connected_rails.first != NULL);
+}
+
+void gw_probes_progress(struct gw_verbs_conn *conn)
+{
+    const struct gw_rail *probing = NULL;
+    int64_t now = gw_now();
+    int64_t next = GW_NEVER;
+
+    if (conn->peer->state >= GW_PEER_CLOSING)
+        return;
+    start_and_stop_probes(conn, now);
+    for (struct gw_rail *rail = conn->rails; rail < conn->rails + conn->rail_count; rail++) {
+        if (gw_rail_is_probing(rail) && !probing)
+            probing = rail;
+        if (gw_rail_is_probing(rail) || is_awaited(rail) || (is_untried(rail) && now < rail->due))
+            next = GW_MIN(next, rail->due);
+    }
+    if (conn->result_at && conn->connected_rails.first)
+        conn->result_at = GW_MIN(conn->result_at, now + STRAGGLER_TIME);
+    bool decided = conn->result_at && (!probing || now >= conn->result_at);
+    if (conn->result_at && !decided)
+        next = GW_MIN(next, now < conn->widen_at ? GW_MIN(conn->widen_at, conn->result_at)
+                                                 : conn->result_at);
+    gw_verbs_schedule_by(conn, next);
+    if (decided)
+        give_result(conn, probing);
+}

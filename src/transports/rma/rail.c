@@ -1,0 +1,319 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+#include "transports/rma/rail.h"
+
+#include "api/counters.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/numbers.h"
+#include "core/node/peer.h"
+#include "core/session/control.h"
+#include "transports/rma/connector.h"
+#include "transports/rma/move.h"
+#include "transports/rma/probe.h"
+
+#include <stdio.h>
+
+#define FIRST_PAUSE (125 * GW_MS)
+#define LONGEST_PAUSE (2 * GW_SECOND)
+#define PAUSE_FOR_A_PORT (5 * GW_SECOND)
+#define PAUSE_IF_NEVER_WORKED (60 * GW_SECOND)
+
+/* The values are on the wire. */
+enum word { OFFER = 1, ANSWER = 2, UP = 3, DOWN = 4, WANT = 5 };
+
+static const struct gw_port *port_of(const struct gw_rail *rail)
+{
+    return &rail->conn->verbs->ports[rail->port];
+}
+
+static void send_type(const struct gw_rail *rail, enum word word)
+{
+    struct gw_message message;
+    struct gw_writer *writer = gw_message_start(&message, GW_RAIL);
+
+    gw_write_u8(writer, (uint8_t)rail->port);
+    gw_write_u8(writer, (uint8_t)rail->far_port);
+    gw_write_u8(writer, word);
+    if (word == OFFER || word == ANSWER)
+        gw_qp_address_write(writer, &rail->address);
+    if (word == DOWN) {
+        gw_write_u8(writer, rail->tried);
+        gw_write_text(writer, gw_error());
+    }
+    gw_send(rail->conn->peer, &message);
+}
+
+static void log_change(const struct gw_rail *rail, enum gw_log_level level, const char *what,
+                       const char *why)
+{
+    const struct gw_far_port *far_port = &rail->conn->far_ports[rail->far_port];
+
+    gw_log(level, "the rail from %s:%d to %s:%d of %s %s%s", port_of(rail)->device,
+           port_of(rail)->number, far_port->device, far_port->number, rail->conn->peer->address,
+           what, why);
+}
+
+/* ---- Going down ---- */
+
+void gw_rail_close(struct gw_rail *rail)
+{
+    if (rail->connector)
+        gw_connector_abandon(rail->connector);
+    rail->connector = NULL;
+    gw_qp_close(rail->qp);
+    rail->qp = NULL;
+    gw_dlist_remove(&rail->busy_link);
+}
+
+static void record_fault(struct gw_rail *rail)
+{
+    gw_peer *peer = rail->conn->peer;
+    bool was_up = rail->state == GW_RAIL_UP;
+
+    log_change(rail, was_up ? GW_LOG_WARN : GW_LOG_DEBUG,
+               was_up ? "failed: " : "does not work: ", gw_error());
+    gw_lock(peer->node);
+    if (was_up || !rail->conn->connected_rails.first)
+        snprintf(peer->rail_fault, sizeof peer->rail_fault, "%s", gw_error());
+    if (was_up) {
+        rail->failures++;
+        gw_counters_of(peer->node, GW_TRANSPORT_VERBS, GW_PATH_DIRECT)->failovers++;
+    }
+    gw_unlock(peer->node);
+}
+
+static void rest(struct gw_rail *rail)
+{
+    rail->state = GW_RAIL_IDLE;
+    rail->pause = GW_MIN(GW_MAX(2 * rail->pause, FIRST_PAUSE), LONGEST_PAUSE);
+    rail->due = gw_now() + (rail->connected_link.list ? rail->pause
+                            : rail->tried             ? PAUSE_IF_NEVER_WORKED
+                                                      : PAUSE_FOR_A_PORT);
+    gw_moves_retry(rail);
+    gw_verbs_schedule(rail->conn);
+}
+
+void gw_rail_fail(struct gw_rail *rail)
+{
+    record_fault(rail);
+    gw_rail_close(rail);
+    rail->state = GW_RAIL_CLOSING;
+    /* First: the peer must close its end before it hears that its buffers are free. */
+    send_type(rail, DOWN);
+    gw_moves_recall(rail);
+    gw_verbs_schedule(rail->conn);
+}
+
+void gw_rails_fail_on_port(struct gw_verbs *verbs, int port)
+{
+    char cause[GW_ERROR_SIZE];
+
+    snprintf(cause, sizeof cause, "%s", gw_error());
+    GW_EACH (struct gw_verbs_conn, conn, &verbs->conns, verbs_link) {
+        for (int far_port = 0; far_port < conn->far_count; far_port++) {
+            struct gw_rail *rail = gw_verbs_rail(conn, port, far_port);
+            if (rail->state == GW_RAIL_IDLE || rail->state == GW_RAIL_CLOSING)
+                continue;
+            /* A probe that is cut short says nothing about the pair. */
+            rail->tried &= rail->state == GW_RAIL_UP;
+            gw_error_set("%s", cause);
+            gw_rail_fail(rail);
+        }
+    }
+}
+
+static void on_down(struct gw_rail *rail, struct gw_reader *message)
+{
+    char cause[GW_ERROR_SIZE];
+
+    rail->tried &= gw_read_u8(message) != 0;
+    gw_read_text(message, cause, sizeof cause);
+    if (rail->state != GW_RAIL_CLOSING) {
+        gw_error_set("the peer says: %s", cause);
+        gw_rail_fail(rail);
+    }
+    rest(rail);
+}
+
+/* ---- Coming up ---- */
+
+static void come_up(struct gw_rail *rail)
+{
+    struct gw_verbs_conn *conn = rail->conn;
+    uint32_t pieces;
+    uint64_t bytes;
+
+    /* A slice must fit whichever rail it ends up on. */
+    gw_qp_limits(rail->qp, &pieces, &bytes);
+    conn->intake.max_pieces = GW_MIN(conn->intake.max_pieces, pieces);
+    conn->intake.max_bytes = GW_MIN(conn->intake.max_bytes, bytes);
+    gw_rate_start(&rail->rate,
+                  GW_MIN(port_of(rail)->megabits, conn->far_ports[rail->far_port].megabits));
+    log_change(rail, rail->failures ? GW_LOG_WARN : GW_LOG_DEBUG,
+               rail->failures ? "works again" : "works", "");
+
+    gw_lock(conn->peer->node);
+    rail->state = GW_RAIL_UP;
+    if (!rail->connected_link.list)
+        gw_dlist_append(&conn->connected_rails, &rail->connected_link);
+    gw_unlock(conn->peer->node);
+    gw_verbs_schedule(conn);
+}
+
+/* With a port that is down nothing is learnt about the pair. */
+static int open_queue_pair(struct gw_rail *rail)
+{
+    struct gw_port now = *port_of(rail);
+
+    int status = gw_port_refresh(&now);
+    rail->tried = status == 0;
+    rail->wanted &= !rail->tried;
+    return status ? status : gw_qp_open(&now, &rail->qp, &rail->address);
+}
+
+void gw_rail_try(struct gw_rail *rail)
+{
+    if (open_queue_pair(rail)) {
+        record_fault(rail);
+        rest(rail);
+        return;
+    }
+    rail->state = GW_RAIL_OFFERED;
+    rail->due = gw_now() + GW_PROBE_TIME;
+    send_type(rail, OFFER);
+}
+
+void gw_rail_want(struct gw_rail *rail)
+{
+    if (rail->state != GW_RAIL_IDLE || rail->wanted || rail->affinity < 0 ||
+        rail->connected_link.list)
+        return;
+    rail->wanted = true;
+    if (rail->conn->leads)
+        gw_verbs_schedule(rail->conn);
+    else
+        send_type(rail, WANT);
+}
+
+static void on_address(struct gw_rail *rail, struct gw_reader *message)
+{
+    struct gw_qp_address theirs;
+
+    gw_qp_address_read(message, &theirs);
+    if (message->failed)
+        return;
+    rail->wanted = false;
+    if ((!rail->qp && open_queue_pair(rail)) ||
+        gw_connector_start(rail->conn->verbs, rail->qp, &theirs, &rail->connected,
+                           &rail->connector)) {
+        gw_rail_fail(rail);
+        return;
+    }
+    rail->qp = NULL;
+    rail->state = GW_RAIL_CONNECTING;
+}
+
+static void connected(struct gw_task *task)
+{
+    struct gw_rail *rail = GW_CONTAINER_OF(task, struct gw_rail, connected);
+    bool leads = rail->conn->leads;
+    uint64_t ticket;
+
+    int status = gw_connector_finish(rail->connector, &rail->qp);
+    rail->connector = NULL;
+    if (status || (leads && gw_qp_post(rail->qp, &ticket))) {
+        gw_rail_fail(rail);
+        return;
+    }
+    rail->state = GW_RAIL_READING;
+    if (!leads) {
+        send_type(rail, ANSWER);
+        return;
+    }
+    gw_probe_read_posted(rail);
+    gw_rail_watch(rail);
+}
+
+void gw_rail_init(struct gw_verbs_conn *conn, int port, int far_port)
+{
+    *gw_verbs_rail(conn, port, far_port) = (struct gw_rail){
+        .conn = conn,
+        .port = port,
+        .far_port = far_port,
+        .affinity = gw_gid_affinity(&conn->verbs->ports[port].gid, &conn->far_ports[far_port].gid),
+        .connected.run = connected,
+    };
+}
+
+int gw_on_rail(gw_peer *peer, struct gw_reader *message)
+{
+    struct gw_verbs_conn *conn = peer->verbs;
+    int far_port = gw_read_u8(message);
+    int port = gw_read_u8(message);
+    enum word word = gw_read_u8(message);
+
+    /* Probes may still have been under way when the handshake gave verbs up. */
+    if (!conn)
+        return 0;
+    if (port >= conn->verbs->port_count || far_port >= conn->far_count)
+        return gw_fail_protocol("a rail between ports that do not exist");
+    struct gw_rail *rail = gw_verbs_rail(conn, port, far_port);
+    enum gw_rail_state state = rail->state;
+
+    if (word == DOWN && state != GW_RAIL_IDLE)
+        on_down(rail, message);
+    else if (word == WANT && conn->leads)
+        gw_rail_want(rail);
+    else if (conn->leads ? word == ANSWER && state == GW_RAIL_OFFERED
+                         : word == OFFER && state == GW_RAIL_IDLE)
+        on_address(rail, message);
+    else if (word == UP && !conn->leads && state == GW_RAIL_READING)
+        come_up(rail);
+    else if (state != GW_RAIL_CLOSING)
+        return gw_fail_protocol("a message about a rail in the wrong state");
+    return 0;
+}
+
+/* ---- Completions ---- */
+
+void gw_rail_watch(struct gw_rail *rail)
+{
+    if (rail->busy_link.list)
+        return;
+    gw_dlist_append(&rail->conn->verbs->busy_rails, &rail->busy_link);
+    rail->rate.last_progress = gw_now();
+}
+
+static int poll_rail(struct gw_rail *rail)
+{
+    uint64_t completed;
+
+    gw_qp_arm(rail->qp);
+    int status = gw_qp_poll(rail->qp, &completed);
+    if (status || (rail->state == GW_RAIL_READING && completed == 0))
+        return status;
+    if (rail->state == GW_RAIL_READING) {
+        send_type(rail, UP);
+        come_up(rail);
+    }
+    int64_t now = gw_now();
+    uint64_t bytes = gw_moves_complete(rail, completed);
+    if (bytes) {
+        gw_rate_progress(&rail->rate, bytes, now);
+        rail->pause = 0;
+    }
+    if (!rail->posted.first)
+        gw_dlist_remove(&rail->busy_link);
+    else if (gw_moves_are_overdue(rail, now - rail->rate.last_progress))
+        return gw_fail(-EIO, "RDMA on %s has stopped completing", port_of(rail)->device);
+    return 0;
+}
+
+int64_t gw_rails_poll(struct gw_verbs *verbs)
+{
+    GW_EACH (struct gw_rail, rail, &verbs->busy_rails, busy_link) {
+        if (poll_rail(rail))
+            gw_rail_fail(rail);
+    }
+    return verbs->busy_rails.first ? 50 * GW_MS : GW_NEVER;
+}

@@ -1,0 +1,122 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+#include "transports/rma/rkeys.h"
+
+#include "core/node/region.h"
+#include "core/session/control.h"
+#include "net/channel.h"
+#include "transports/rma/flush.h"
+#include "transports/rma/verbs/topology.h"
+
+#include <stdlib.h>
+
+#define FIXED_SIZE (GW_ERROR_SIZE + 16)
+#define PORT_SIZE 15
+#define PART_SIZE (sizeof(uint64_t) + sizeof(uint32_t))
+
+_Static_assert(FIXED_SIZE + GW_MAX_RDMA_PORTS * (PORT_SIZE + GW_MAX_CHUNKS * PART_SIZE) <
+                   GW_MESSAGE_LIMIT - sizeof(struct gw_message),
+               "the most keys fit in one message");
+
+static void write_port(struct gw_writer *writer, const gw_region *region, int port)
+{
+    const struct gw_chunks *chunks = gw_mrs_for_peer(region, port);
+    const struct gw_flush_buffer *flush_buffer = gw_mrs_flush_buffer(region);
+
+    gw_write_u16(writer, chunks ? (uint16_t)chunks->count : 0);
+    if (!chunks)
+        return;
+    struct gw_spot flush =
+        flush_buffer ? gw_flush_buffer_for_peer(flush_buffer, port) : (struct gw_spot){0};
+    gw_write_u64(writer, flush.address);
+    gw_write_u32(writer, flush.key);
+    for (uint32_t i = 0; i < chunks->count; i++) {
+        gw_write_u64(writer, chunks->at[i].end);
+        gw_write_u32(writer, chunks->at[i].mr.remote_key);
+    }
+}
+
+int gw_rkeys_write(const gw_region *region, void **bytes, size_t *size, bool *direct)
+{
+    int ports = region->node->verbs->port_count;
+    struct gw_reach reach = gw_mrs_reach(region);
+    size_t chunks = 0;
+
+    for (int port = 0; port < ports; port++)
+        if (gw_mrs_for_peer(region, port))
+            chunks += gw_mrs_for_peer(region, port)->count;
+    size_t room = FIXED_SIZE + (size_t)ports * PORT_SIZE + chunks * PART_SIZE;
+    uint8_t *made = malloc(room);
+    if (!made)
+        return gw_fail_memory();
+
+    struct gw_writer writer = gw_writer(made, room);
+    gw_write_u8(&writer, reach.can_stage);
+    gw_write_text(&writer, gw_mrs_reason(region));
+    gw_write_u64(&writer, chunks ? (uintptr_t)region->base : 0);
+    gw_write_u8(&writer, (uint8_t)ports);
+    for (int port = 0; port < ports; port++) {
+        gw_write_u8(&writer, reach.distance[port]);
+        write_port(&writer, region, port);
+    }
+    *bytes = made;
+    *size = (size_t)(writer.at - made);
+    *direct = chunks > 0;
+    return 0;
+}
+
+static int read_port(struct gw_reader *reader, uint64_t length, struct gw_port_rkeys *port)
+{
+    uint32_t count = gw_read_u16(reader);
+    uint64_t reached = 0;
+
+    reader->failed |= count > GW_MAX_CHUNKS;
+    if (count == 0 || reader->failed)
+        return 0;
+    port->flush.address = gw_read_u64(reader);
+    port->flush.key = gw_read_u32(reader);
+    port->chunks = (struct gw_chunks){calloc(count, sizeof *port->chunks.at), count};
+    if (!port->chunks.at)
+        return gw_fail_memory();
+    for (struct gw_chunk *chunk = port->chunks.at; chunk < port->chunks.at + count; chunk++) {
+        chunk->end = gw_read_u64(reader);
+        chunk->mr.remote_key = gw_read_u32(reader);
+        reader->failed |= chunk->end <= reached;
+        reached = chunk->end;
+    }
+    reader->failed |= reached != length;
+    return 0;
+}
+
+int gw_rkeys_read(struct gw_reader *reader, uint64_t length, struct gw_rkeys **rkeys)
+{
+    struct gw_rkeys *made = calloc(1, sizeof *made);
+    int status = 0;
+
+    if (!made)
+        return gw_fail_memory();
+    made->reach.can_stage = gw_read_u8(reader);
+    gw_read_text(reader, made->reason, sizeof made->reason);
+    made->address = gw_read_u64(reader);
+    int ports = gw_read_u8(reader);
+    reader->failed |= ports > GW_MAX_RDMA_PORTS;
+    for (int port = 0; port < ports && !reader->failed && status == 0; port++) {
+        made->reach.distance[port] = gw_read_u8(reader);
+        reader->failed |= made->reach.distance[port] > GW_ACROSS_PROCESSORS;
+        status = read_port(reader, length, &made->ports[port]);
+        made->reach.direct |= made->ports[port].chunks.count ? 1U << port : 0;
+    }
+    if (reader->failed)
+        status = gw_fail_protocol("a region's keys make no sense");
+    if (status)
+        gw_rkeys_free(made);
+    else
+        *rkeys = made;
+    return status;
+}
+
+void gw_rkeys_free(struct gw_rkeys *rkeys)
+{
+    for (int port = 0; rkeys && port < GW_MAX_RDMA_PORTS; port++)
+        free(rkeys->ports[port].chunks.at);
+    free(rkeys);
+}

@@ -1,0 +1,87 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* One active port of an RDMA device, opened for use. */
+#ifndef GW_TRANSPORTS_RMA_VERBS_PORT_H
+#define GW_TRANSPORTS_RMA_VERBS_PORT_H
+
+#include "gpuwire.h"
+#include "transports/rma/verbs/gid.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define GW_HOST_FLUSH_PAGE 4096
+
+struct ibv_context;
+struct ibv_pd;
+struct ibv_comp_channel;
+struct ibv_mr;
+
+struct gw_mr {
+    struct ibv_mr *mr; /* NULL if not registered */
+    uint32_t local_key;
+    uint32_t remote_key;
+};
+
+struct gw_port {
+    char device[64];
+    struct gw_gid_wish gid_wish;
+    int gid_index;
+    struct gw_gid gid;
+    uint16_t lid;
+    uint8_t number;
+    uint8_t mtu; /* an enum ibv_mtu */
+    bool needs_grh;
+    bool hides_pages_from_children; /* every page that a registration touches */
+    uint8_t service_level;
+    uint8_t traffic_class;
+    uint32_t megabits; /* a second */
+    uint8_t reads_out; /* READs in flight that the device can start */
+    uint8_t reads_in;  /* and can answer */
+    uint32_t max_depth;
+    uint32_t max_message;
+    uint64_t max_registration;
+
+    struct ibv_context *context;
+    struct ibv_pd *domain;
+    struct ibv_comp_channel *channel;
+    /* Two spare pages. To try the port, and to flush, peers read the first and write the second. */
+    void *host_flush;
+    struct gw_mr host_flush_mr;
+};
+
+/* Opens the active ports as the options, or NULL, ask. With none, -ENODEV says why. */
+int gw_ports_open(const struct gw_options *options, struct gw_port ports[GW_MAX_RDMA_PORTS],
+                  int *count);
+void gw_ports_close(struct gw_port *ports, int count);
+
+/* Fails if the port is down. One that has been down may come back with other addresses. */
+int gw_port_refresh(struct gw_port *port);
+
+static inline int gw_mtu_bytes(uint8_t mtu)
+{
+    return 128 << mtu;
+}
+
+enum gw_mr_access { GW_MR_LOCAL_WRITE = 1, GW_MR_REMOTE_READ = 2, GW_MR_REMOTE_WRITE = 4 };
+
+int gw_port_reg_mr(struct gw_port *port, void *memory, uint64_t length, unsigned rights,
+                   struct gw_mr *pinned);
+/* The NIC will know the byte at `offset` by `address`. */
+int gw_port_reg_dmabuf_mr(struct gw_port *port, int fd, uint64_t offset, void *address,
+                          uint64_t length, unsigned rights, struct gw_mr *pinned);
+void gw_port_dereg_mr(struct gw_mr *pinned);
+
+/* Gives `status`, and adds the memlock limit to the message where it may be the cause. */
+int gw_explain_memlock(int status);
+
+/* Polls readable when an armed queue pair has a completion. */
+int gw_port_fd(const struct gw_port *port);
+void gw_port_drain_wakeups(struct gw_port *port);
+
+/* Polls readable when the device has async events. */
+int gw_port_async_fd(const struct gw_port *port);
+/* Takes every async event, and fails if the port has gone down since the last call. */
+int gw_port_read_async_events(struct gw_port *port);
+
+#endif
