@@ -3,6 +3,7 @@
 #ifndef GW_MEMORY_MEMORY_H
 #define GW_MEMORY_MEMORY_H
 
+#include "base/piece.h"
 #include "gpuwire.h"
 
 #include <stdbool.h>
@@ -24,26 +25,33 @@ struct gw_bases {
     char *remote;
 };
 
-/* Copies the same bytes of a run of segments within each pair of bases. */
+/*
+ * Copies every piece within each pair of bases, in no order. Offsets are added to the bases modulo
+ * 2^64, so with NULL bases they are addresses.
+ */
 struct gw_batch {
-    const struct gw_segment *segments;
+    const struct gw_piece *pieces;
     size_t count;
-    uint64_t skip;  /* bytes at the start of the first segment to leave out */
-    uint64_t bytes; /* to copy from there on; they end within the last segment */
+    uint64_t bytes; /* of all pieces, for one pair of bases */
     const struct gw_bases *bases;
     size_t bases_count;
     bool put;               /* from local to remote */
-    bool remote_is_staging; /* one run of one pinned buffer */
+    bool strided;           /* some piece has count > 1 */
+    bool remote_is_staging; /* one packed run of one pinned buffer, from pieces[0].remote on */
     bool copies_only;
     /*
-     * Only with a kernel: in place of each segment's bytes, put their GW_HASH_SUMS sums. None may
-     * be shorter than GW_HASH_SUMMED_FROM, or longer than GW_BATCH_GRAIN.
+     * Only with a kernel: in place of each piece's bytes, put their GW_HASH_SUMS sums. None may
+     * be strided, shorter than GW_HASH_SUMMED_FROM, or longer than GW_BATCH_GRAIN.
      */
     bool sums;
-    const struct gw_table *table; /* optional: all these segments, on the device already */
+    /* Optional: the pieces, on the device already. `pieces`, `count` and `strided` are not read. */
+    const struct gw_table *table;
 };
 
-/* With a kernel and no table, a batch's count + bytes / GW_BATCH_GRAIN is at most `pieces`. */
+/*
+ * With a kernel and no table, `pieces` must be at least a batch's count + bytes / GW_BATCH_GRAIN,
+ * or for a strided batch 2 * (count + 2 * bytes / GW_BATCH_GRAIN).
+ */
 struct gw_queue_shape {
     int slots;
     size_t pieces;
@@ -76,7 +84,7 @@ struct gw_dmabuf {
 
 /* A back end's own stream of copies. Its slots are batches in flight. */
 struct gw_queue;
-/* Segments kept on the device, so that posting them again costs nothing. */
+/* Pieces kept on the device, so that posting them again costs nothing. */
 struct gw_table;
 /* A point in a caller's stream. */
 struct gw_device_event;
@@ -111,7 +119,7 @@ struct gw_memory_ops {
 
     int (*queue_open)(int index, struct gw_queue_shape shape, struct gw_queue **queue);
     void (*queue_close)(struct gw_queue *queue);
-    /* NULL, or why a batch costs a driver call for each segment and pair. */
+    /* NULL, or why a batch costs a driver call for each piece and pair. */
     const char *(*queue_no_kernel)(const struct gw_queue *queue);
     /* After a failure no part of the batch is still running. */
     int (*queue_copy)(struct gw_queue *queue, int slot, const struct gw_batch *batch);

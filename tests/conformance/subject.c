@@ -16,12 +16,15 @@
 
 #define DEVICE_VARIABLE "GPUWIRE_TEST_DEVICE"
 
-#define HIP_CALLS "hipStreamCreateWithFlags", "hipMemcpyAsync", "hsa_amd_portable_export_dmabuf"
+#define HIP_CALLS                                                     \
+    "hipStreamCreateWithFlags", "hipMemcpyAsync", "hipMemcpy2DAsync", \
+        "hsa_amd_portable_export_dmabuf"
 
 static const struct subject subjects[GW_MEMORY_KINDS] = {
     [GW_MEMORY_CUDA] = {.vendor = &gw_cu_vendor,
                         "cuStreamCreate",
                         "cuMemcpyAsync",
+                        "cuMemcpy2DAsync_v2",
                         "cuMemGetHandleForAddressRange",
                         1,
                         719},
@@ -30,6 +33,7 @@ static const struct subject subjects[GW_MEMORY_KINDS] = {
     [GW_MEMORY_MLU] = {.vendor = &gw_mlu_vendor,
                        "cnCreateQueue",
                        "cnMemcpyAsync_V3",
+                       "cnMemcpy2DAsync",
                        "cnMemGetHandleForAddressRange",
                        0,
                        100007},

@@ -13,6 +13,7 @@ struct subject {
     const struct gw_vendor *vendor;
     const char *create_stream; /* the symbols of the runtime's calls */
     const char *copy;
+    const char *copy_2d;
     const char *export_dmabuf;
     unsigned stream_flags;
     int fault; /* an error of the runtime's */

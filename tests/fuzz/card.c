@@ -97,16 +97,17 @@ static const char *queue_no_kernel(const struct gw_queue *queue)
 
 static int copy_within(const struct gw_batch *batch, const struct gw_bases *bases)
 {
-    uint64_t skip = batch->skip, left = batch->bytes;
-
-    for (const struct gw_segment *segment = batch->segments; left; segment++, skip = 0) {
-        const uint64_t length = GW_MIN(segment->length - skip, left);
-        char *local = bases->local + segment->local_offset + skip;
-        char *remote = (char *)((uintptr_t)bases->remote + segment->remote_offset + skip);
-        if (!batch->remote_is_staging && check_wild(remote, length, batch->put))
-            return -EFAULT;
-        memmove(batch->put ? remote : local, batch->put ? local : remote, length);
-        left -= length;
+    for (size_t i = 0; i < batch->count; i++) {
+        const struct gw_piece *piece = &batch->pieces[i];
+        for (uint64_t run = 0; run < piece->count; run++) {
+            char *local = (char *)((uintptr_t)bases->local + piece->local +
+                                   run * (uint64_t)piece->local_stride);
+            char *remote = (char *)((uintptr_t)bases->remote + piece->remote +
+                                    run * (uint64_t)piece->remote_stride);
+            if (!batch->remote_is_staging && check_wild(remote, piece->length, batch->put))
+                return -EFAULT;
+            memmove(batch->put ? remote : local, batch->put ? local : remote, piece->length);
+        }
     }
     return 0;
 }

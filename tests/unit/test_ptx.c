@@ -39,6 +39,14 @@ TEST(its_entry_matches_the_job)
     assert_non_null(strstr(ptx, text));
 }
 
+TEST(the_strided_entry_matches_the_job)
+{
+    char text[128];
+    snprintf(text, sizeof text, ".b8 " GW_STRIDED_NAME "_param_0[%zu]\n)\n.maxntid %d, 1, 1\n",
+             sizeof(struct gw_kernel_job), GW_KERNEL_BLOCK);
+    assert_non_null(strstr(ptx, text));
+}
+
 TEST(the_digest_entry_matches_its_job)
 {
     char text[128];
@@ -53,6 +61,7 @@ int main(void)
         cmocka_unit_test(it_is_old_enough_for_driver_418),
         cmocka_unit_test(it_needs_no_linking),
         cmocka_unit_test(its_entry_matches_the_job),
+        cmocka_unit_test(the_strided_entry_matches_the_job),
         cmocka_unit_test(the_digest_entry_matches_its_job),
     };
     return cmocka_run_group_tests(tests, read_ptx, NULL);

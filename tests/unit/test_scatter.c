@@ -24,7 +24,7 @@ static int set_up(__attribute__((unused)) void **state)
 {
     source = fenced_new(ARENA);
     target = fenced_new(ARENA);
-    piece_table = fenced_new(MOST_PIECES * sizeof(struct gw_kernel_piece));
+    piece_table = fenced_new(MOST_PIECES * sizeof(struct gw_piece));
     bases_table = fenced_new(MOST_BASES * sizeof(struct gw_kernel_bases));
     draw_bytes(source.start, ARENA);
     return mprotect(source.start, ARENA, PROT_READ);
@@ -187,6 +187,112 @@ TEST(an_empty_job_touches_nothing)
     }
 }
 
+/* ---- Strided jobs ---- */
+
+struct side {
+    size_t first; /* the offset of the first run */
+    int64_t stride;
+};
+
+/* Runs within `room` bytes, often against either end. Only a source's runs may overlap. */
+static struct side draw_side(size_t room, size_t unit, size_t length, size_t count, bool is_source)
+{
+    size_t widest = GW_MIN((room - length) / GW_MAX(count - 1, 1), 3 * length + 64) / unit;
+    size_t least = is_source ? 0 : length / unit;
+    size_t step = (least + draw_below(widest - least + 1)) * unit;
+    size_t span = (count - 1) * step, spare = room - span - length;
+    size_t low = draw() % 2 ? draw() % 2 * spare : draw_below(spare / unit + 1) * unit;
+
+    return draw() % 2 ? (struct side){low, (int64_t)step}
+                      : (struct side){low + span, -(int64_t)step};
+}
+
+static size_t run_offset(struct side side, size_t run)
+{
+    return side.first + run * (size_t)side.stride;
+}
+
+/* The pieces share the target out. Under AddressSanitizer only their runs can be read. */
+static void check_strided(struct shape shape, size_t unit, size_t length, size_t count)
+{
+    struct gw_piece pieces[MOST_PIECES];
+    struct gw_kernel_bases bases[MOST_BASES];
+    const size_t part = ARENA / shape.bases, slot = part / shape.pieces / 16 * 16;
+
+    memset(target.start, UNTOUCHED, ARENA);
+    memset(expected, UNTOUCHED, ARENA);
+    ASAN_POISON_MEMORY_REGION(source.start, ARENA);
+    for (size_t i = 0; i < shape.pieces; i++) {
+        /* One side's start and stride may be less aligned than the rest. */
+        struct side to = draw_side(slot, draw() % 8 ? unit : 1, length, count, false);
+        struct side from = draw_side(part, draw() % 8 ? unit : 1, length, count, true);
+        to.first += i * slot;
+        struct side local = shape.put ? from : to, remote = shape.put ? to : from;
+        pieces[i] = (struct gw_piece){local.first, remote.first, length,
+                                      count,       local.stride, remote.stride};
+        for (size_t base = 0; base < ARENA; base += part) {
+            for (size_t run = 0; run < count; run++) {
+                const uint8_t *bytes = source.start + base + run_offset(from, run);
+                ASAN_UNPOISON_MEMORY_REGION(bytes, length);
+                memcpy(expected + base + run_offset(to, run), bytes, length);
+            }
+        }
+    }
+    for (size_t i = 0; i < shape.bases; i++) {
+        uint64_t write = (uintptr_t)target.start + i * part,
+                 read = (uintptr_t)source.start + i * part;
+        bases[i] = shape.put ? (struct gw_kernel_bases){read, write}
+                             : (struct gw_kernel_bases){write, read};
+    }
+    struct gw_kernel_job job = {
+        .pieces = (uintptr_t)at_fence(piece_table, pieces, shape.pieces * sizeof *pieces),
+        .bases = shape.bases_inline
+                     ? 0
+                     : (uintptr_t)at_fence(bases_table, bases, shape.bases * sizeof *bases),
+        .only_bases = bases[0],
+        .piece_count = shape.pieces,
+        .bases_count = shape.bases,
+        .put = shape.put,
+        .strided = true};
+    for (uint32_t block = 0; block < shape.blocks; block++)
+        for (uint32_t thread = 0; thread < GW_KERNEL_BLOCK; thread++)
+            gw_strided_thread(&job, block, shape.blocks, thread);
+    ASAN_UNPOISON_MEMORY_REGION(source.start, ARENA);
+
+    if (memcmp(target.start, expected, ARENA) != 0)
+        fail_msg("%u pieces of %zu runs of %zu bytes came out wrong", shape.pieces, count, length);
+}
+
+TEST(strided_pieces_of_every_unit)
+{
+    for (size_t round = 0; round < 2000; round++) {
+        size_t unit = (size_t)1 << round % 5;
+        size_t length = unit * (1 + draw_below((size_t)1 << draw_below(11)));
+        size_t most = GW_KERNEL_PIECE / length;
+        check_strided((struct shape){1, 1, 1, .bases_inline = true, .put = round % 2}, unit, length,
+                      draw() % 4 ? 1 + draw_below(most) : most);
+    }
+}
+
+TEST(strided_tables_on_several_grids)
+{
+    for (uint32_t round = 0; round < 24; round++)
+        check_strided((struct shape){49, 1U << round % 3, 1 + round % 7, .put = round % 2}, 16,
+                      round % 4 ? 256 : 48, 1 + draw_below(16));
+}
+
+TEST(the_run_of_every_byte_is_exact)
+{
+    for (uint32_t length = 1; length <= GW_KERNEL_PIECE; length++) {
+        for (uint32_t at = length; at <= GW_KERNEL_PIECE; at += length) {
+            struct gw_runs runs = {0, 1};
+            assert_int_equal(gw_run_address(runs, at, gw_inverse(length)), at + at / length);
+            assert_int_equal(gw_run_address(runs, at - 1, gw_inverse(length)),
+                             at + at / length - 2);
+        }
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -195,6 +301,9 @@ int main(void)
         cmocka_unit_test(pieces_may_touch_guard_pages),
         cmocka_unit_test(tables_and_inline_forms_on_several_grids),
         cmocka_unit_test(an_empty_job_touches_nothing),
+        cmocka_unit_test(strided_pieces_of_every_unit),
+        cmocka_unit_test(strided_tables_on_several_grids),
+        cmocka_unit_test(the_run_of_every_byte_is_exact),
     };
     return cmocka_run_group_tests(tests, set_up, NULL);
 }

@@ -141,9 +141,9 @@ static int issue(struct gw_buffer *buffer, const struct gw_iov *iov, uint64_t fr
 {
     bool gather = action != SCATTER;
     struct iovec parts[GW_IOV_RANGES];
-    struct gw_segment segments[GW_IOV_RANGES];
+    struct gw_piece pieces[GW_IOV_RANGES];
     struct gw_bases bases = {iov->base, buffer->bytes};
-    struct gw_batch batch = {.segments = segments,
+    struct gw_batch batch = {.pieces = pieces,
                              .count = (size_t)gw_iov_parts(iov, from, to, parts),
                              .bytes = to - from,
                              .bases = &bases,
@@ -159,7 +159,8 @@ static int issue(struct gw_buffer *buffer, const struct gw_iov *iov, uint64_t fr
     for (size_t i = 0; i < batch.count; from += parts[i++].iov_len) {
         char *part = parts[i].iov_base;
         uint64_t place = batch.sums ? i * GW_HASH_SUMS * sizeof(uint64_t) : from;
-        segments[i] = (struct gw_segment){(uint64_t)(part - iov->base), place, parts[i].iov_len};
+        pieces[i] =
+            (struct gw_piece){(uint64_t)(part - iov->base), place, parts[i].iov_len, 1, 0, 0};
     }
     int status =
         gw_memory_ops(buffer->device.kind)->queue_copy(queue_of(buffer), slot_of(buffer), &batch);

@@ -70,6 +70,22 @@ static int copy(void *to, const void *from, uint64_t length, void *stream)
     return GW_CU(cuMemcpyAsync, (uintptr_t)to, (uintptr_t)from, length, stream);
 }
 
+/* The driver may refuse a pitch that cuMemAllocPitch did not give. */
+static int copy_2d(const struct gw_copy_2d *copy, void *stream)
+{
+    struct gw_cu_copy_2d whole = {.from = {.type = GW_CU_MEMORYTYPE_UNIFIED,
+                                           .address = (uintptr_t)copy->from,
+                                           .pitch = copy->from_pitch},
+                                  .to = {.type = GW_CU_MEMORYTYPE_UNIFIED,
+                                         .address = (uintptr_t)copy->to,
+                                         .pitch = copy->to_pitch},
+                                  .width = copy->width,
+                                  .height = copy->height};
+
+    int result = gw_cu.cuMemcpy2DAsync_v2(&whole, stream);
+    return result == GW_CU_INVALID_VALUE ? -ENOTSUP : gw_cu_check(result, "cuMemcpy2DAsync_v2");
+}
+
 static int zero(void *to, uint64_t length, void *stream)
 {
     return GW_CU(cuMemsetD8Async, (uintptr_t)to, 0, length, stream);
@@ -176,6 +192,7 @@ const struct gw_vendor gw_cu_vendor = {
     .stream_wait = stream_wait,
     .stream_is_idle = stream_is_idle,
     .copy = copy,
+    .copy_2d = copy_2d,
     .zero = zero,
     .event_open = event_open,
     .event_close = event_close,

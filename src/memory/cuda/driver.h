@@ -30,8 +30,24 @@ struct gw_cu_access {
     int flags;
 };
 
+/* CUDA_MEMCPY2D. */
+struct gw_cu_copy_2d {
+    struct {
+        size_t x;
+        size_t y;
+        int type;
+        void *host;
+        gw_cu_pointer address;
+        void *array;
+        size_t pitch;
+    } from, to;
+    size_t width;
+    size_t height;
+};
+
 /* X(name without its CUDA_ or CU_ prefix, name in cuda.h, value) */
 #define GW_CU_CONSTANTS(X)                                                               \
+    X(INVALID_VALUE, CUDA_ERROR_INVALID_VALUE, 1)                                        \
     X(OUT_OF_MEMORY, CUDA_ERROR_OUT_OF_MEMORY, 2)                                        \
     X(STUB_LIBRARY, CUDA_ERROR_STUB_LIBRARY, 34)                                         \
     X(NO_DEVICE, CUDA_ERROR_NO_DEVICE, 100)                                              \
@@ -61,6 +77,7 @@ struct gw_cu_access {
     X(POINTER_IS_MANAGED, CU_POINTER_ATTRIBUTE_IS_MANAGED, 8)                            \
     X(POINTER_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9)                    \
     X(MEMORYTYPE_DEVICE, CU_MEMORYTYPE_DEVICE, 2)                                        \
+    X(MEMORYTYPE_UNIFIED, CU_MEMORYTYPE_UNIFIED, 4)                                      \
     X(STREAM_NON_BLOCKING, CU_STREAM_NON_BLOCKING, 1)                                    \
     X(EVENT_DISABLE_TIMING, CU_EVENT_DISABLE_TIMING, 2)                                  \
     X(HOST_PORTABLE, CU_MEMHOSTREGISTER_PORTABLE, 1)                                     \
@@ -94,6 +111,7 @@ enum { GW_CU_CONSTANTS(GW_CU_CONSTANT) };
     X(cuMemHostGetDevicePointer_v2, (gw_cu_pointer *, void *, unsigned))                           \
     X(cuMemsetD8Async, (gw_cu_pointer, unsigned char, size_t, gw_cu_stream))                       \
     X(cuMemcpyAsync, (gw_cu_pointer, gw_cu_pointer, size_t, gw_cu_stream))                         \
+    X(cuMemcpy2DAsync_v2, (const struct gw_cu_copy_2d *, gw_cu_stream))                            \
     X(cuStreamCreateWithPriority, (gw_cu_stream *, unsigned, int))                                 \
     X(cuStreamDestroy_v2, (gw_cu_stream))                                                          \
     X(cuStreamSynchronize, (gw_cu_stream))                                                         \

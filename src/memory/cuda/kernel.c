@@ -9,6 +9,8 @@
 #define BLOCKS_FOR_THE_BUS 8
 
 _Static_assert(GW_KERNEL_PIECE == GW_BATCH_GRAIN, "callers size their batches by the grain");
+_Static_assert(sizeof(struct gw_piece) == 2 * sizeof(struct gw_kernel_piece),
+               "and count a strided row as two");
 
 /* The text of kernel/scatter.ptx, put into a string by the build. */
 extern const char gw_scatter_ptx[];
@@ -27,6 +29,8 @@ static int load(int index, struct gw_cu_kernel *kernel)
     if (status == 0)
         status = GW_CU(cuModuleGetFunction, &kernel->function, kernel->module, GW_KERNEL_NAME);
     if (status == 0)
+        status = GW_CU(cuModuleGetFunction, &kernel->strided, kernel->module, GW_STRIDED_NAME);
+    if (status == 0)
         status = GW_CU(cuModuleGetFunction, &kernel->digest, kernel->module, GW_DIGEST_NAME);
     if (status == 0)
         status =
@@ -40,9 +44,10 @@ static int load(int index, struct gw_cu_kernel *kernel)
     if (status == 0)
         status = gw_cu_kernel_launch(kernel, gw_cu_digest_job(kernel, NULL, 0, nothing.only_bases),
                                      kernel->shared_stream);
-    return status ? status
-                  : gw_cu_kernel_launch(kernel, gw_cu_scatter_job(kernel, nothing, false),
-                                        kernel->shared_stream);
+    for (; nothing.strided <= 1 && status == 0; nothing.strided++)
+        status = gw_cu_kernel_launch(kernel, gw_cu_scatter_job(kernel, nothing, false),
+                                     kernel->shared_stream);
+    return status;
 }
 
 int gw_cu_kernel_load(int index, const struct gw_cu_kernel **kernel)
@@ -60,25 +65,54 @@ int gw_cu_kernel_load(int index, const struct gw_cu_kernel **kernel)
     return status;
 }
 
-size_t gw_cu_cut_pieces(const struct gw_batch *batch, struct gw_kernel_piece *table)
+static size_t cut_plain(const struct gw_batch *batch, struct gw_kernel_piece *table)
 {
-    const struct gw_segment *segment = batch->segments;
-    uint64_t at = batch->skip;
-    size_t count = 0;
+    size_t rows = 0;
 
-    for (uint64_t left = batch->bytes; left; count++) {
-        uint64_t length = GW_MIN(GW_MIN(segment->length - at, left), GW_KERNEL_PIECE);
-        if (table)
-            table[count] = (struct gw_kernel_piece){segment->local_offset + at,
-                                                    segment->remote_offset + at, length};
-        left -= length;
-        at += length;
-        if (at == segment->length) {
-            segment++;
-            at = 0;
-        }
+    for (size_t i = 0; i < batch->count; i++) {
+        const struct gw_piece *piece = &batch->pieces[i];
+        for (uint64_t at = 0; at < piece->length; at += GW_KERNEL_PIECE, rows++)
+            if (table)
+                table[rows] = (struct gw_kernel_piece){piece->local + at, piece->remote + at,
+                                                       GW_MIN(piece->length - at, GW_KERNEL_PIECE)};
     }
-    return count;
+    return rows;
+}
+
+/* As many whole runs as a warp may take, or a part of a run that is longer than that. */
+static struct gw_piece row_at(const struct gw_piece *piece, uint64_t run, uint64_t most_runs,
+                              uint64_t at)
+{
+    struct gw_piece row = *piece;
+
+    row.local += run * (uint64_t)piece->local_stride + at;
+    row.remote += run * (uint64_t)piece->remote_stride + at;
+    row.length = GW_MIN(piece->length - at, GW_KERNEL_PIECE);
+    row.count = GW_MIN(piece->count - run, most_runs);
+    /* The kernel copies a row with no gaps in wide units at any alignment. */
+    if (row.count == 1)
+        row.local_stride = row.remote_stride = (int64_t)row.length;
+    return row;
+}
+
+static size_t cut_strided(const struct gw_batch *batch, struct gw_piece *table)
+{
+    size_t rows = 0;
+
+    for (size_t i = 0; i < batch->count; i++) {
+        const struct gw_piece *piece = &batch->pieces[i];
+        const uint64_t most_runs = GW_MAX(GW_KERNEL_PIECE / piece->length, 1);
+        for (uint64_t run = 0; run < piece->count; run += most_runs)
+            for (uint64_t at = 0; at < piece->length; at += GW_KERNEL_PIECE, rows++)
+                if (table)
+                    table[rows] = row_at(piece, run, most_runs, at);
+    }
+    return rows;
+}
+
+size_t gw_cu_cut_pieces(const struct gw_batch *batch, void *table)
+{
+    return batch->strided ? cut_strided(batch, table) : cut_plain(batch, table);
 }
 
 struct gw_ring_job gw_cu_scatter_job(const struct gw_cu_kernel *kernel, struct gw_kernel_job job,
@@ -105,8 +139,8 @@ int gw_cu_kernel_launch(const struct gw_cu_kernel *kernel, struct gw_ring_job jo
     void *arguments[] = {&job.scatter};
 
     if (!job.is_digest)
-        return GW_CU(cuLaunchKernel, kernel->function, job.blocks, 1, 1, GW_KERNEL_BLOCK, 1, 1, 0,
-                     stream, arguments, NULL);
+        return GW_CU(cuLaunchKernel, job.scatter.strided ? kernel->strided : kernel->function,
+                     job.blocks, 1, 1, GW_KERNEL_BLOCK, 1, 1, 0, stream, arguments, NULL);
     uint64_t blocks = job.digest.piece_count * GW_DIGEST_THREADS_A_PIECE / GW_DIGEST_BLOCK + 1;
     return GW_CU(cuLaunchKernel, kernel->digest, (unsigned)blocks, 1, 1, GW_DIGEST_BLOCK, 1, 1, 0,
                  stream, arguments, NULL);

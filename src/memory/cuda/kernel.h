@@ -11,6 +11,7 @@
 struct gw_cu_kernel {
     gw_cu_module module;
     gw_cu_function function;
+    gw_cu_function strided;
     gw_cu_function digest;
     gw_cu_function persistent;
     struct gw_hash_keys keys;
@@ -20,8 +21,13 @@ struct gw_cu_kernel {
 
 int gw_cu_kernel_load(int index, const struct gw_cu_kernel **kernel);
 
-/* Cuts a batch's segments into pieces. Gives their number; with a NULL table it only counts. */
-size_t gw_cu_cut_pieces(const struct gw_batch *batch, struct gw_kernel_piece *table);
+/* Cuts a batch into rows of a kernel's table, and gives their number. A NULL table only counts. */
+size_t gw_cu_cut_pieces(const struct gw_batch *batch, void *table);
+
+static inline size_t gw_cu_row_size(const struct gw_batch *batch)
+{
+    return batch->strided ? sizeof(struct gw_piece) : sizeof(struct gw_kernel_piece);
+}
 
 /* These make a job, which is then launched, or submitted to the persistent kernel. */
 struct gw_ring_job gw_cu_scatter_job(const struct gw_cu_kernel *kernel, struct gw_kernel_job job,

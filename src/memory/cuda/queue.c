@@ -20,8 +20,9 @@
  */
 #define FEW_COPIES 8
 #define SCRATCH_FROM (128 * GW_KIB)
+#define SCRATCH_ALIGNMENT 256
 #define FAULT_CHECK_PERIOD GW_MS
-#define SMALLEST_TABLE 4096
+#define SMALLEST_TABLE (4096 * sizeof(struct gw_kernel_piece))
 
 /* A slot's share of the pinned block: this, its bases, then its pieces. */
 struct slot_head {
@@ -45,8 +46,9 @@ struct gw_table {
     struct gw_dlist_node link;
     struct gw_queue *queue;
     gw_cu_pointer pieces;
-    size_t capacity;
+    size_t capacity; /* in bytes */
     size_t count;
+    bool strided;
 };
 
 struct gw_queue {
@@ -163,12 +165,26 @@ static bool submit(const struct gw_queue *queue, struct slot *slot, struct gw_ri
     return taken;
 }
 
+static gw_cu_pointer staged_run(const struct gw_batch *batch)
+{
+    return (uintptr_t)batch->bases[0].remote + batch->pieces[0].remote;
+}
+
+/* The remote base with which a kernel reaches the staging buffer. */
+static int map_staging(const struct gw_batch *batch, gw_cu_pointer *base)
+{
+    int status = GW_CU(cuMemHostGetDevicePointer_v2, base, (void *)staged_run(batch), 0);
+    if (status == 0)
+        *base -= batch->pieces[0].remote;
+    return status;
+}
+
 static int sum(struct gw_queue *queue, struct slot *slot, const struct gw_batch *batch)
 {
     struct gw_kernel_piece *pieces = pieces_of(queue, slot);
     gw_cu_pointer staging;
 
-    int status = GW_CU(cuMemHostGetDevicePointer_v2, &staging, batch->bases[0].remote, 0);
+    int status = map_staging(batch, &staging);
     if (status)
         return status;
     struct gw_ring_job job =
@@ -177,7 +193,14 @@ static int sum(struct gw_queue *queue, struct slot *slot, const struct gw_batch 
     return submit(queue, slot, job) ? 0 : gw_cu_kernel_launch(queue->kernel, job, slot->stream);
 }
 
-/* `staging`, unless 0, stands in for the remote base. */
+static bool uses_scratch(const struct gw_queue *queue, const struct slot *slot,
+                         const struct gw_batch *batch)
+{
+    return batch->remote_is_staging && queue->scratch && !slot->held &&
+           batch->bytes >= SCRATCH_FROM;
+}
+
+/* `staging` stands in for a remote base that is a staging buffer. */
 static int launch(struct gw_queue *queue, struct slot *slot, const struct gw_batch *batch,
                   gw_cu_pointer staging)
 {
@@ -186,23 +209,26 @@ static int launch(struct gw_queue *queue, struct slot *slot, const struct gw_bat
     struct gw_kernel_job job = {.bases_count = (uint32_t)batch->bases_count, .put = batch->put};
 
     for (size_t i = 0; i < batch->bases_count; i++)
-        bases[i] = (struct gw_kernel_bases){(uintptr_t)batch->bases[i].local,
-                                            staging ? staging : (uintptr_t)batch->bases[i].remote};
+        bases[i] = (struct gw_kernel_bases){
+            (uintptr_t)batch->bases[i].local,
+            batch->remote_is_staging ? staging : (uintptr_t)batch->bases[i].remote};
     job.only_bases = bases[0];
     job.bases = batch->bases_count > 1 ? (uintptr_t)bases : 0;
     if (batch->table) {
         job.piece_count = (uint32_t)batch->table->count;
         job.pieces = batch->table->pieces;
+        job.strided = batch->table->strided;
     } else {
         job.piece_count = (uint32_t)gw_cu_cut_pieces(batch, pieces);
         job.only_piece = pieces[0];
-        job.pieces = job.piece_count > 1 ? (uintptr_t)pieces : 0;
+        job.pieces = job.piece_count > 1 || batch->strided ? (uintptr_t)pieces : 0;
+        job.strided = batch->strided;
     }
     struct gw_ring_job made = gw_cu_scatter_job(queue->kernel, job, batch->remote_is_staging);
     if (submit(queue, slot, made))
         return 0;
     /* A kernel of one warp reports its own end, which saves a driver call. */
-    if (!job.pieces && !job.bases && (!staging || staging != queue->scratch)) {
+    if (!job.pieces && !job.bases && !uses_scratch(queue, slot, batch)) {
         made.scatter.done_address = (uintptr_t)&slot->head->finished;
         made.scatter.done_value = slot->issued;
         slot->sign = BY_KERNEL;
@@ -214,13 +240,14 @@ static int launch(struct gw_queue *queue, struct slot *slot, const struct gw_bat
 static int launch_through_scratch(struct gw_queue *queue, struct slot *slot,
                                   const struct gw_batch *batch)
 {
-    uint64_t start = batch->segments[0].remote_offset;
-    gw_cu_pointer host = (uintptr_t)batch->bases[0].remote + start;
-    gw_cu_pointer scratch = queue->scratch + start;
+    gw_cu_pointer host = staged_run(batch);
+    /* The run keeps its alignment, on which the width of the kernel's loads depends. */
+    gw_cu_pointer scratch =
+        queue->scratch + GW_MIN(host % SCRATCH_ALIGNMENT, queue->shape.staging - batch->bytes);
 
     int status = batch->put ? 0 : GW_CU(cuMemcpyAsync, scratch, host, batch->bytes, slot->stream);
     if (status == 0)
-        status = launch(queue, slot, batch, queue->scratch);
+        status = launch(queue, slot, batch, scratch - batch->pieces[0].remote);
     if (status == 0 && batch->put)
         status = GW_CU(cuMemcpyAsync, host, scratch, batch->bytes, slot->stream);
     return status;
@@ -230,17 +257,17 @@ static int copy_by_kernel(struct gw_queue *queue, struct slot *slot, const struc
 {
     gw_cu_pointer staging = 0;
 
-    if (batch->remote_is_staging && queue->scratch && !slot->held && batch->bytes >= SCRATCH_FROM)
+    if (uses_scratch(queue, slot, batch))
         return launch_through_scratch(queue, slot, batch);
-    int status = batch->remote_is_staging
-                     ? GW_CU(cuMemHostGetDevicePointer_v2, &staging, batch->bases[0].remote, 0)
-                     : 0;
+    int status = batch->remote_is_staging ? map_staging(batch, &staging) : 0;
     return status ? status : launch(queue, slot, batch, staging);
 }
 
 static bool kernel_is_faster(const struct gw_batch *batch)
 {
     size_t copies = batch->count * batch->bases_count;
+    if (batch->strided)
+        return true;
     if (batch->remote_is_staging)
         return copies > FEW_COPIES;
     return copies > 1 || batch->bytes <= GW_KERNEL_PIECE;
@@ -272,7 +299,7 @@ static int issue(struct gw_queue *queue, struct slot *slot, const struct gw_batc
                                                                   : queue->stream;
     if (batch->sums)
         status = sum(queue, slot, batch);
-    else if (held || (kernel && kernel_is_faster(batch)))
+    else if (held || batch->table || (kernel && kernel_is_faster(batch)))
         status = copy_by_kernel(queue, slot, batch);
     else
         status = gw_batch_copy(&gw_cu_vendor, batch, slot->stream);
@@ -332,11 +359,11 @@ static struct gw_table *find_spare(struct gw_queue *queue, size_t capacity)
     return found;
 }
 
-static int obtain_table(struct gw_queue *queue, size_t count, struct gw_table **table)
+static int obtain_table(struct gw_queue *queue, size_t size, struct gw_table **table)
 {
     size_t capacity = SMALLEST_TABLE;
 
-    while (capacity < count)
+    while (capacity < size)
         capacity *= 2;
     *table = find_spare(queue, capacity);
     if (*table)
@@ -345,7 +372,7 @@ static int obtain_table(struct gw_queue *queue, size_t count, struct gw_table **
     if (!made)
         return gw_fail_memory();
     *made = (struct gw_table){.queue = queue, .capacity = capacity};
-    int status = GW_CU(cuMemAlloc_v2, &made->pieces, capacity * sizeof(struct gw_kernel_piece));
+    int status = GW_CU(cuMemAlloc_v2, &made->pieces, capacity);
     if (status)
         free(made);
     else
@@ -353,16 +380,14 @@ static int obtain_table(struct gw_queue *queue, size_t count, struct gw_table **
     return status;
 }
 
-static int upload(struct gw_queue *queue, const struct gw_kernel_piece *pieces, size_t count,
-                  struct gw_table **table)
+static int upload(struct gw_queue *queue, const void *rows, size_t size, struct gw_table **table)
 {
     struct gw_table *made;
 
-    int status = obtain_table(queue, count, &made);
+    int status = obtain_table(queue, size, &made);
     if (status)
         return status;
-    made->count = count;
-    status = gw_vendor_fill(&gw_cu_vendor, (void *)made->pieces, pieces, count * sizeof *pieces);
+    status = gw_vendor_fill(&gw_cu_vendor, (void *)made->pieces, rows, size);
     if (status)
         gw_cu_table_close(made);
     else
@@ -373,12 +398,17 @@ static int upload(struct gw_queue *queue, const struct gw_kernel_piece *pieces, 
 int gw_cu_table_open(struct gw_queue *queue, const struct gw_batch *batch, struct gw_table **table)
 {
     size_t count = gw_cu_cut_pieces(batch, NULL);
-    struct gw_kernel_piece *pieces = malloc(count * sizeof *pieces);
-    if (!pieces)
+    size_t size = count * gw_cu_row_size(batch);
+    void *rows = malloc(size);
+    if (!rows)
         return gw_fail_memory();
-    gw_cu_cut_pieces(batch, pieces);
-    int status = GW_ON_DEVICE(queue->index, upload(queue, pieces, count, table));
-    free(pieces);
+    gw_cu_cut_pieces(batch, rows);
+    int status = GW_ON_DEVICE(queue->index, upload(queue, rows, size, table));
+    free(rows);
+    if (status == 0) {
+        (*table)->count = count;
+        (*table)->strided = batch->strided;
+    }
     return status;
 }
 

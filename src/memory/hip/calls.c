@@ -97,6 +97,15 @@ static int copy(void *to, const void *from, uint64_t length, void *stream)
     return GW_HIP(hipMemcpyAsync, to, from, length, GW_HIP_COPY_INFERRED, stream);
 }
 
+static int copy_2d(const struct gw_copy_2d *copy, void *stream)
+{
+    if (!gw_hip->hipMemcpy2DAsync)
+        return -ENOTSUP;
+    int result = gw_hip->hipMemcpy2DAsync(copy->to, copy->to_pitch, copy->from, copy->from_pitch,
+                                          copy->width, copy->height, GW_HIP_COPY_INFERRED, stream);
+    return result == GW_HIP_INVALID_VALUE ? -ENOTSUP : gw_hip_check(result, "hipMemcpy2DAsync");
+}
+
 static int zero(void *to, uint64_t length, void *stream)
 {
     return GW_HIP(hipMemsetAsync, to, 0, length, stream);
@@ -240,6 +249,7 @@ static int sync_memops(void *memory)
         .stream_wait = stream_wait,                         \
         .stream_is_idle = stream_is_idle,                   \
         .copy = copy,                                       \
+        .copy_2d = copy_2d,                                 \
         .zero = zero,                                       \
         .event_open = event_open,                           \
         .event_close = event_close,                         \

@@ -101,10 +101,12 @@ enum { GW_HSA_NEWER_CONSTANTS(GW_HIP_CONSTANT) };
     X(hipIpcCloseMemHandle, (void *))
 
 /* These are in HIP 5.2, but a DTK may lack them. */
-#define GW_HIP_OPTIONAL(X)                                   \
-    X(hipPointerGetAttribute, (void *, gw_hip_enum, void *)) \
-    X(hipStreamIsCapturing, (gw_hip_stream, gw_hip_enum *))  \
-    X(hipThreadExchangeStreamCaptureMode, (gw_hip_enum *))   \
+#define GW_HIP_OPTIONAL(X)                                                                \
+    X(hipPointerGetAttribute, (void *, gw_hip_enum, void *))                              \
+    X(hipMemcpy2DAsync,                                                                   \
+      (void *, size_t, const void *, size_t, size_t, size_t, gw_hip_enum, gw_hip_stream)) \
+    X(hipStreamIsCapturing, (gw_hip_stream, gw_hip_enum *))                               \
+    X(hipThreadExchangeStreamCaptureMode, (gw_hip_enum *))                                \
     X(hipStreamWaitValue32, (gw_hip_stream, void *, uint32_t, unsigned, uint32_t))
 
 /* Not in 5.2. */

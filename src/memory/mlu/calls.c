@@ -82,6 +82,15 @@ static int copy(void *to, const void *from, uint64_t length, void *queue)
     return GW_CN(cnMemcpyAsync, (uintptr_t)to, (uintptr_t)from, length, queue);
 }
 
+/* CNDrv's limits on 2-D copies are not known, so any error counts as a refusal. */
+static int copy_2d(const struct gw_copy_2d *copy, void *queue)
+{
+    bool queued = gw_cn.cnMemcpy2DAsync &&
+                  !gw_cn.cnMemcpy2DAsync((uintptr_t)copy->to, copy->to_pitch, (uintptr_t)copy->from,
+                                         copy->from_pitch, copy->width, copy->height, queue);
+    return queued ? 0 : -ENOTSUP;
+}
+
 static int zero(void *to, uint64_t length, void *queue)
 {
     return GW_CN(cnMemsetD8Async, (uintptr_t)to, 0, length, queue);
@@ -236,6 +245,7 @@ const struct gw_vendor gw_mlu_vendor = {
     .stream_wait = queue_wait,
     .stream_is_idle = queue_is_idle,
     .copy = copy,
+    .copy_2d = copy_2d,
     .zero = zero,
     .event_open = notifier_open,
     .event_close = notifier_close,

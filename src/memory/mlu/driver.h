@@ -67,12 +67,14 @@ enum {
     X(cnIpcCloseMemHandle, (gw_cn_address))
 
 /* NULL on older drivers. */
-#define GW_CN_OPTIONAL(X)                                                 \
-    X(cnMemcpyAsync_V2, (gw_cn_address, gw_cn_address, uint64_t, void *)) \
-    X(cnMemcpyAsync_V3, (gw_cn_address, gw_cn_address, uint64_t, void *)) \
-    X(cnQueueIsCapturing, (void *, int *))                                \
-    X(cnThreadExchangeQueueCaptureMode, (unsigned *))                     \
-    X(cnInvokeHostFunc, (void *, void (*)(void *), void *))               \
+#define GW_CN_OPTIONAL(X)                                                             \
+    X(cnMemcpyAsync_V2, (gw_cn_address, gw_cn_address, uint64_t, void *))             \
+    X(cnMemcpyAsync_V3, (gw_cn_address, gw_cn_address, uint64_t, void *))             \
+    X(cnMemcpy2DAsync,                                                                \
+      (gw_cn_address, uint64_t, gw_cn_address, uint64_t, uint64_t, uint64_t, void *)) \
+    X(cnQueueIsCapturing, (void *, int *))                                            \
+    X(cnThreadExchangeQueueCaptureMode, (unsigned *))                                 \
+    X(cnInvokeHostFunc, (void *, void (*)(void *), void *))                           \
     X(cnMemGetHandleForAddressRange, (void *, gw_cn_address, size_t, int, uint64_t))
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): these are declarators */

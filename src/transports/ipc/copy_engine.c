@@ -54,6 +54,7 @@ struct gw_ipc_engine {
     int running;
     int64_t last_launch;
     struct gw_bases bases[GW_MAX_LAYOUT_REGIONS];
+    struct gw_piece pieces[LAUNCH_SEGMENTS];
 };
 
 struct gw_ipc_engines {
@@ -132,17 +133,35 @@ int gw_ipc_prepare(gw_node *node, struct gw_device device)
     return status;
 }
 
+static void list_pieces(const struct gw_segment *from, uint64_t skip, uint64_t left,
+                        struct gw_piece *to)
+{
+    for (; left; left -= to++->length, from++, skip = 0)
+        *to = (struct gw_piece){from->local_offset + skip,
+                                from->remote_offset + skip,
+                                GW_MIN(from->length - skip, left),
+                                1,
+                                0,
+                                0};
+}
+
 void gw_ipc_prepare_list(struct gw_plan *plan)
 {
     const struct gw_segments *segments = &plan->segments;
-    struct gw_batch all = {
-        .segments = segments->at, .count = segments->count, .bytes = segments->bytes};
+    struct gw_batch all = {.count = segments->count, .bytes = segments->bytes};
     struct gw_ipc_engine *engine =
         gw_ipc_engine_of(plan->peer->node, plan->pairs[0].local->placement.device);
 
     /* Without a table, each post only has to list the segments again. */
-    if (engine && engine->has_kernel && all.count > 1 && all.bytes <= TABLE_BYTES)
+    if (engine && engine->has_kernel && all.count > 1 && all.bytes <= TABLE_BYTES) {
+        struct gw_piece *pieces = malloc(all.count * sizeof *pieces);
+        if (!pieces)
+            return;
+        list_pieces(segments->at, 0, all.bytes, pieces);
+        all.pieces = pieces;
         engine->ops->table_open(engine->queue, &all, &plan->table);
+        free(pieces);
+    }
 }
 
 void gw_ipc_offer(gw_request *request)
@@ -219,13 +238,15 @@ static int cut_launch_locked(struct gw_ipc_engine *engine, gw_request *request,
     int status = enter_gates_locked(engine, launch);
     if (status)
         return status;
-    *batch = (struct gw_batch){.segments = &segments->at[cursor->segment],
-                               .skip = cursor->offset,
+    *batch = (struct gw_batch){.pieces = engine->pieces,
                                .bases = engine->bases,
                                .bases_count = launch->pairs,
                                .put = request->put,
                                .table = request->plan->table};
-    *cursor = measure(engine, segments, *cursor, batch);
+    const struct gw_cursor first = *cursor;
+    *cursor = measure(engine, segments, first, batch);
+    if (!batch->table)
+        list_pieces(&segments->at[first.segment], first.offset, batch->bytes, engine->pieces);
     if (cursor->segment == segments->count)
         *cursor = (struct gw_cursor){.pair = cursor->pair + launch->pairs};
     launch->bytes = batch->bytes * launch->pairs;

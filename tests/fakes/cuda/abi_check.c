@@ -39,6 +39,18 @@ SAME_PLACE(device, CUmemLocation, id)
 _Static_assert(sizeof(struct gw_cu_access) == sizeof(CUmemAccessDesc), "gw_cu_access");
 _Static_assert(sizeof(gw_cu_ipc_handle) == sizeof(CUipcMemHandle), "gw_cu_ipc_handle");
 _Static_assert(sizeof(gw_cu_uuid) == sizeof(CUuuid), "gw_cu_uuid");
+#define SAME_2D(ours, theirs) \
+    _Static_assert(offsetof(struct gw_cu_copy_2d, ours) == offsetof(CUDA_MEMCPY2D, theirs), #ours);
+SAME_2D(from.type, srcMemoryType)
+SAME_2D(from.address, srcDevice)
+SAME_2D(from.pitch, srcPitch)
+SAME_2D(to.type, dstMemoryType)
+SAME_2D(to.address, dstDevice)
+SAME_2D(to.pitch, dstPitch)
+SAME_2D(width, WidthInBytes)
+SAME_2D(height, Height)
+_Static_assert(sizeof(struct gw_cu_copy_2d) == sizeof(CUDA_MEMCPY2D), "gw_cu_copy_2d");
+#define gw_cu_copy_2d CUDA_MEMCPY2D_st
 #define gw_cu_uuid CUuuid
 #define gw_cu_access CUmemAccessDesc_st
 #define gw_cu_ipc_handle CUipcMemHandle

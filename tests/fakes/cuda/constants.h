@@ -84,6 +84,7 @@
     X(CU_MEMHOSTREGISTER_READ_ONLY, 8)                               \
     X(CU_MEMORYTYPE_HOST, 1)                                         \
     X(CU_MEMORYTYPE_DEVICE, 2)                                       \
+    X(CU_MEMORYTYPE_UNIFIED, 4)                                      \
     X(CU_MEM_ACCESS_FLAGS_PROT_NONE, 0)                              \
     X(CU_MEM_ACCESS_FLAGS_PROT_READ, 1)                              \
     X(CU_MEM_ACCESS_FLAGS_PROT_READWRITE, 3)                         \

@@ -24,6 +24,7 @@ struct function {
     bool is_load;
     bool is_digest;
     bool is_persistent;
+    bool is_strided;
 };
 
 static CUresult check_ptx(const char *text)
@@ -75,9 +76,12 @@ CUresult cuModuleGetFunction(CUfunction *hfunc, CUmodule hmod, const char *name)
     if (!has_entry(module->text, name))
         return CUDA_ERROR_NOT_FOUND;
     struct function *function = fake_new(sizeof *function);
-    *function = (struct function){
-        module->context, strcmp(name, GW_KERNEL_NAME) == 0, strcmp(name, GW_LOAD_NAME) == 0,
-        strcmp(name, GW_DIGEST_NAME) == 0, strcmp(name, GW_PERSISTENT_NAME) == 0};
+    *function = (struct function){module->context,
+                                  strcmp(name, GW_KERNEL_NAME) == 0,
+                                  strcmp(name, GW_LOAD_NAME) == 0,
+                                  strcmp(name, GW_DIGEST_NAME) == 0,
+                                  strcmp(name, GW_PERSISTENT_NAME) == 0,
+                                  strcmp(name, GW_STRIDED_NAME) == 0};
     *hfunc = (CUfunction)fake_handle_new(HANDLE_FUNCTION, function, module->context);
     return CUDA_SUCCESS;
 }
@@ -160,7 +164,7 @@ CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsi
     if (!function || function->context != cuda_context())
         return CUDA_ERROR_INVALID_HANDLE;
     if (!function->is_scatter && !function->is_load && !function->is_digest &&
-        !function->is_persistent)
+        !function->is_persistent && !function->is_strided)
         return CUDA_ERROR_NOT_SUPPORTED;
     REQUIRE(kernelParams && kernelParams[0] && !extra && sharedMemBytes <= 48 << 10);
     REQUIRE(gridDimX > 0 && gridDimX <= INT32_MAX && gridDimY > 0 && gridDimY <= MAX_GRID_HEIGHT &&
@@ -188,6 +192,8 @@ CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsi
         memcpy(&launch.digest, kernelParams[0], sizeof launch.digest);
     else
         memcpy(&launch.job, kernelParams[0], sizeof launch.job);
+    if ((launch.job.strided != 0) != function->is_strided)
+        fake_abort("a job was given to the kernel for the other kind of table");
     if (!stream->capture)
         fake_scatter(stream, &launch);
     return CUDA_SUCCESS;

@@ -230,6 +230,22 @@ CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t ByteCount, CUstr
     return copy(hStream, dst, src, ByteCount, false);
 }
 
+CUresult cuMemcpy2DAsync_v2(const CUDA_MEMCPY2D *pCopy, CUstream hStream)
+{
+    ENTER(NEEDS_CONTEXT | NEEDS_NO_FREE);
+    REQUIRE(pCopy);
+    if (pCopy->srcMemoryType != CU_MEMORYTYPE_UNIFIED ||
+        pCopy->dstMemoryType != CU_MEMORYTYPE_UNIFIED || pCopy->srcXInBytes || pCopy->srcY ||
+        pCopy->dstXInBytes || pCopy->dstY)
+        fake_abort("only 2-D copies between unified addresses, with no offsets, are imitated");
+    struct fake_stream *stream;
+    TRY(cuda_work_stream(hStream, &stream));
+    if (stream->capture)
+        return CUDA_SUCCESS;
+    return cuda_result(fake_copy_2d(stream, pCopy->dstDevice, pCopy->dstPitch, pCopy->srcDevice,
+                                    pCopy->srcPitch, pCopy->WidthInBytes, pCopy->Height));
+}
+
 CUresult cuMemcpyHtoD_v2(CUdeviceptr dstDevice, const void *srcHost, size_t ByteCount)
 {
     ENTER(NEEDS_CONTEXT);

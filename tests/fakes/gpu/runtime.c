@@ -250,6 +250,14 @@ int fake_copy_in(const struct fake_context *context, void *handle, uintptr_t to,
     return error ? error : fake_copy(stream, to, from, size, false);
 }
 
+int fake_copy_2d_in(const struct fake_context *context, void *handle, uintptr_t to, size_t to_pitch,
+                    uintptr_t from, size_t from_pitch, size_t width, size_t height)
+{
+    struct fake_stream *stream;
+    int error = fake_stream_in(context, handle, &stream);
+    return error ? error : fake_copy_2d(stream, to, to_pitch, from, from_pitch, width, height);
+}
+
 int fake_fill_in(const struct fake_context *context, void *handle, uintptr_t to, int value,
                  size_t size)
 {

@@ -74,6 +74,8 @@ int fake_finish_stream(const struct fake_context *context, void *handle, bool wa
 
 int fake_copy_in(const struct fake_context *context, void *handle, uintptr_t to, uintptr_t from,
                  size_t size);
+int fake_copy_2d_in(const struct fake_context *context, void *handle, uintptr_t to, size_t to_pitch,
+                    uintptr_t from, size_t from_pitch, size_t width, size_t height);
 int fake_fill_in(const struct fake_context *context, void *handle, uintptr_t to, int value,
                  size_t size);
 int fake_call_in(const struct fake_context *context, void *handle, void (*function)(void *),

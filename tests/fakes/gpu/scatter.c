@@ -112,12 +112,8 @@ static bool read_row(struct space space, uint64_t table, uint32_t index, void *r
     return true;
 }
 
-static bool copy_piece(struct space space, uint64_t to, uint64_t from, uint64_t length)
+static bool copy_run(struct space space, uint64_t to, uint64_t from, uint64_t length)
 {
-    if (length > GW_KERNEL_PIECE) {
-        complain("a piece of %" PRIu64 " bytes is too long", length);
-        return false;
-    }
     for (size_t done = 0, step; done < length; done += step) {
         step = length - done;
         void *target = reach(space, to + done, &step, FAKE_WRITE);
@@ -128,6 +124,24 @@ static bool copy_piece(struct space space, uint64_t to, uint64_t from, uint64_t 
             return false;
         }
         fake_move(target, source, step);
+    }
+    return true;
+}
+
+/* The piece's offsets are addresses. */
+static bool copy_piece(struct space space, struct gw_piece piece, bool put)
+{
+    if (piece.length > GW_KERNEL_PIECE || piece.count > GW_KERNEL_PIECE ||
+        piece.length * piece.count > GW_KERNEL_PIECE) {
+        complain("a piece of %" PRIu64 " times %" PRIu64 " bytes is too long", piece.count,
+                 piece.length);
+        return false;
+    }
+    for (uint64_t run = piece.count; run-- > 0;) {
+        uint64_t local = piece.local + run * (uint64_t)piece.local_stride;
+        uint64_t remote = piece.remote + run * (uint64_t)piece.remote_stride;
+        if (!copy_run(space, put ? remote : local, put ? local : remote, piece.length))
+            return false;
     }
     return true;
 }
@@ -146,6 +160,11 @@ static bool well_formed(const struct fake_launch *launch)
         complain("it was given 2^31 pieces or more");
         return false;
     }
+    if (launch->job.strided &&
+        (launch->job.pieces % sizeof(gw_vector) || launch->job.done_address)) {
+        complain("a strided job needs an aligned table, and cannot report its own end");
+        return false;
+    }
     if (launch->job.done_address &&
         (grid[0] != 1 || launch->job.piece_count * launch->job.bases_count != 1)) {
         complain("only a job of one piece in one block can report its own end");
@@ -154,20 +173,39 @@ static bool well_formed(const struct fake_launch *launch)
     return true;
 }
 
+static bool read_piece(struct space space, const struct gw_kernel_job *job, uint32_t index,
+                       struct gw_piece *piece)
+{
+    struct gw_kernel_piece plain = job->only_piece;
+
+    if (job->strided) {
+        if (!read_row(space, job->pieces, index, piece, sizeof *piece))
+            return false;
+        if (piece->length && piece->count)
+            return true;
+        complain("row %" PRIu32 " of a strided job is empty", index);
+        return false;
+    }
+    if (job->pieces && !read_row(space, job->pieces, index, &plain, sizeof plain))
+        return false;
+    *piece = (struct gw_piece){plain.local, plain.remote, plain.length, .count = 1};
+    return true;
+}
+
 /* A card keeps no order, so the last piece goes first to show up a caller that counts on one. */
 static bool run_job(struct space space, const struct gw_kernel_job *job)
 {
     for (uint32_t item = job->piece_count * job->bases_count; item-- > 0;) {
-        struct gw_kernel_piece piece = job->only_piece;
+        struct gw_piece piece;
         struct gw_kernel_bases bases = job->only_bases;
-        if (job->pieces &&
-            !read_row(space, job->pieces, item % job->piece_count, &piece, sizeof piece))
+        if (!read_piece(space, job, item % job->piece_count, &piece))
             return false;
         if (job->bases &&
             !read_row(space, job->bases, item / job->piece_count, &bases, sizeof bases))
             return false;
-        uint64_t local = bases.local + piece.local, remote = bases.remote + piece.remote;
-        if (!copy_piece(space, job->put ? remote : local, job->put ? local : remote, piece.length))
+        piece.local += bases.local;
+        piece.remote += bases.remote;
+        if (!copy_piece(space, piece, job->put))
             return false;
     }
     return true;

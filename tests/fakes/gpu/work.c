@@ -116,6 +116,21 @@ int fake_copy(struct fake_stream *stream, uintptr_t to, uintptr_t from, size_t s
     return 0;
 }
 
+int fake_copy_2d(struct fake_stream *stream, uintptr_t to, size_t to_pitch, uintptr_t from,
+                 size_t from_pitch, size_t width, size_t height)
+{
+    if (width == 0 || height == 0)
+        return 0;
+    if (to_pitch < width || from_pitch < width || (to_pitch | from_pitch) > INT32_MAX ||
+        !fake_reachable(to, (height - 1) * to_pitch + width, stream->device, FAKE_WRITE) ||
+        !fake_reachable(from, (height - 1) * from_pitch + width, stream->device, FAKE_READ))
+        return -EINVAL;
+    int error = 0;
+    for (size_t row = 0; row < height && error == 0; row++)
+        error = fake_copy(stream, to + row * to_pitch, from + row * from_pitch, width, false);
+    return error;
+}
+
 int fake_fill(struct fake_stream *stream, uintptr_t to, unsigned char value, size_t size)
 {
     if (size == 0)

@@ -13,6 +13,10 @@
 int fake_copy(struct fake_stream *stream, uintptr_t to, uintptr_t from, size_t size,
               bool synchronous);
 
+/* Both sides are checked from their first byte to their last, with the gaps. */
+int fake_copy_2d(struct fake_stream *stream, uintptr_t to, size_t to_pitch, uintptr_t from,
+                 size_t from_pitch, size_t width, size_t height);
+
 int fake_fill(struct fake_stream *stream, uintptr_t to, unsigned char value, size_t size);
 
 void fake_call(struct fake_stream *stream, void (*function)(void *), void *argument);

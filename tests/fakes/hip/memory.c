@@ -153,6 +153,15 @@ int hipMemcpyAsync(void *to, const void *from, size_t size, gw_hip_enum kind, gw
                         : -EINVAL);
 }
 
+int hipMemcpy2DAsync(void *to, size_t to_pitch, const void *from, size_t from_pitch, size_t width,
+                     size_t height, gw_hip_enum kind, gw_hip_stream stream)
+{
+    return HIP_CALL(suits(kind, to, from)
+                        ? fake_copy_2d_in(HIP_CONTEXT, stream, (uintptr_t)to, to_pitch,
+                                          (uintptr_t)from, from_pitch, width, height)
+                        : -EINVAL);
+}
+
 int hipMemsetAsync(void *to, int value, size_t size, gw_hip_stream stream)
 {
     return HIP_CALL(fake_fill_in(HIP_CONTEXT, stream, (uintptr_t)to, value, size));

@@ -85,6 +85,15 @@ int cnMemcpyAsync_V3(gw_cn_address to, gw_cn_address from, uint64_t size, void *
     return CONTEXT_CALL(copy(to, from, size, queue));
 }
 
+int cnMemcpy2DAsync(gw_cn_address to, uint64_t to_pitch, gw_cn_address from, uint64_t from_pitch,
+                    uint64_t width, uint64_t height, void *queue)
+{
+    return CONTEXT_CALL(is_of_other_context(to) || is_of_other_context(from) ? -EDEADLK
+                        : width && height ? fake_copy_2d_in(mlu_context, queue, to, to_pitch, from,
+                                                            from_pitch, width, height)
+                                          : -EINVAL);
+}
+
 int cnMemsetD8Async(gw_cn_address to, unsigned char value, uint64_t size, void *queue)
 {
     return CONTEXT_CALL(fake_fill_in(mlu_context, queue, to, value, size));

@@ -11,8 +11,6 @@
 #define GW_STRIPE 64
 #define GW_STRIPES_A_BLOCK 16
 
-typedef uint64_t gw_long_word __attribute__((may_alias));
-
 struct gw_sums {
     uint64_t even;
     uint64_t odd;
@@ -83,9 +81,7 @@ static inline struct gw_sums gw_sum_piece(const struct gw_hash_keys *keys, uint6
     return gw_add_stripe(sums, last, 0, keys->last + lane);
 }
 
-/* Called, it would need a copy of the job on each thread's stack. */
-__attribute__((always_inline)) static inline void gw_digest_thread(const struct gw_digest_job *job,
-                                                                   uint32_t thread)
+GW_INLINE void gw_digest_thread(const struct gw_digest_job *job, uint32_t thread)
 {
     uint32_t index = thread / GW_DIGEST_THREADS_A_PIECE;
     uint64_t lane = (uint64_t)(thread % GW_DIGEST_THREADS_A_PIECE) * 2;

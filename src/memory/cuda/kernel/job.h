@@ -4,14 +4,16 @@
 #define GW_MEMORY_CUDA_KERNEL_JOB_H
 
 #include "base/hash.h"
+#include "base/piece.h"
 
 #include <stdint.h>
 
 #define GW_KERNEL_NAME "gw_scatter"
+#define GW_STRIDED_NAME "gw_scatter_strided"
 #define GW_KERNEL_WARP 32
 #define GW_KERNEL_BLOCK 512
 
-/* One warp copies one piece, so long segments are cut up to keep the warps level. */
+/* One warp copies one piece, so those with more bytes are cut up to keep the warps level. */
 #define GW_KERNEL_PIECE 16384
 
 struct gw_kernel_piece {
@@ -37,6 +39,11 @@ struct gw_kernel_job {
     /* For a job of one piece, unless the address is 0: stored there once the piece has landed. */
     uint32_t done_value;
     uint64_t done_address;
+    /*
+     * The job is for GW_STRIDED_NAME, a kernel of its own so that it costs other jobs no registers.
+     * `pieces` is then a table of struct gw_piece, aligned to 16 bytes, and `done_address` is 0.
+     */
+    uint32_t strided;
 };
 
 #define GW_DIGEST_NAME "gw_digest"

@@ -18,6 +18,14 @@ gw_scatter(const gw_kernel_job job)
     }
 }
 
+/* With room for two blocks a multiprocessor, it would spill registers on sm_120. */
+extern "C" __attribute__((global, launch_bounds(GW_KERNEL_BLOCK, 1))) void
+gw_scatter_strided(const gw_kernel_job job)
+{
+    gw_strided_thread(&job, __nvvm_read_ptx_sreg_ctaid_x(), __nvvm_read_ptx_sreg_nctaid_x(),
+                      __nvvm_read_ptx_sreg_tid_x());
+}
+
 extern "C" __attribute__((global, launch_bounds(GW_DIGEST_BLOCK))) void
 gw_digest(const gw_digest_job job)
 {
@@ -60,7 +68,10 @@ gw_persistent(const gw_persistent_job launch)
                 gw_digest_thread(&job->digest, at);
         } else if (block < blocks) {
             const gw_kernel_job scatter = job->scatter;
-            gw_scatter_thread(&scatter, block, blocks, thread);
+            if (scatter.strided)
+                gw_strided_thread(&scatter, block, blocks, thread);
+            else
+                gw_scatter_thread(&scatter, block, blocks, thread);
         }
         __nvvm_bar_sync(0);
         if (thread == 0) {
