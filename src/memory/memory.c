@@ -177,19 +177,41 @@ int gw_device_find(const char *text, struct gw_device *device)
     return status;
 }
 
-int gw_memory_locate(const void *memory, uint64_t length, struct gw_placement *placement)
+/* Fails unless the extent is at least `needed`. */
+static int locate(const void *memory, uint64_t length, uint64_t needed,
+                  struct gw_placement *placement)
 {
+    struct gw_placement found;
+    int status = -ENOENT;
+
     if (!memory)
         return gw_fail(-EFAULT, "the memory's address is NULL");
-    if (!gw_within((uintptr_t)memory, length, UINTPTR_MAX))
+    if (!gw_within((uintptr_t)memory, needed, UINTPTR_MAX))
         return gw_fail(-EFAULT, "%" PRIu64 " bytes at %p run past the last address", length,
                        memory);
-    for (int kind = FIRST_ACCELERATOR; kind < GW_MEMORY_KINDS; kind++) {
-        int status = kinds[kind]->locate(memory, length, placement);
-        if (status != -ENOENT)
-            return status;
-    }
-    return gw_host_memory.locate(memory, length, placement);
+    length = GW_MIN(length, UINTPTR_MAX - (uintptr_t)memory);
+    for (int kind = FIRST_ACCELERATOR; kind < GW_MEMORY_KINDS && status == -ENOENT; kind++)
+        status = kinds[kind]->locate(memory, length, &found);
+    if (status == -ENOENT)
+        status = gw_host_memory.locate(memory, length, &found);
+    if (status)
+        return status;
+    if (found.extent < needed)
+        return gw_fail(-EFAULT, "only %" PRIu64 " of the %" PRIu64 " bytes at %p are %s",
+                       found.extent, length, memory,
+                       found.device.kind == GW_MEMORY_HOST ? "readable" : "in its GPU allocation");
+    *placement = found;
+    return 0;
+}
+
+int gw_memory_locate(const void *memory, uint64_t length, struct gw_placement *placement)
+{
+    return locate(memory, length, length, placement);
+}
+
+int gw_memory_locate_start(const void *memory, uint64_t length, struct gw_placement *placement)
+{
+    return locate(memory, length, GW_MIN(length, 1), placement);
 }
 
 int gw_alloc(struct gw_device device, uint64_t length, void **memory)

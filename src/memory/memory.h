@@ -18,6 +18,8 @@ struct gw_placement {
     /* Why only the driver's own copies may touch this device memory; NULL if anything may. */
     const char *copies_only;
     uint64_t smallest_mapping; /* of those that it crosses; 0 if it lies in one */
+    /* The bytes, of those asked about, in one allocation, run of mappings or readable range. */
+    uint64_t extent;
 };
 
 struct gw_bases {
@@ -96,12 +98,16 @@ struct gw_import;
 /* Operations leave the calling thread's current device as they found it. */
 struct gw_memory_ops {
     const char *name;
+    bool has_buffer_ids; /* `buffer_id` never gives two allocations the same number */
 
     /* Starts the runtime. -ENODEV if it is absent or has no device. */
     int (*count)(int *count);
     int (*describe)(int index, struct gw_device_info *info);
 
-    /* -ENOENT if the memory is not of this kind. Never loads the runtime. */
+    /*
+     * -ENOENT if the memory is not of this kind. Never loads the runtime. A short extent is no
+     * failure: memory.c judges it.
+     */
     int (*locate)(const void *memory, uint64_t length, struct gw_placement *placement);
 
     int (*alloc)(int index, uint64_t length, void **memory);
@@ -180,6 +186,11 @@ int gw_device_check(struct gw_device device);
 
 /* Finds where a range lives, and that all of it does. */
 int gw_memory_locate(const void *memory, uint64_t length, struct gw_placement *placement);
+/*
+ * The same for the first `extent` bytes of the range, which are at least one. Its cost grows with
+ * the mappings that those cross, not with `length`.
+ */
+int gw_memory_locate_start(const void *memory, uint64_t length, struct gw_placement *placement);
 
 /* "host" or "cuda:1"; the result lasts to the end of the enclosing block. */
 const char *gw_device_format(char *text, size_t size, struct gw_device device);

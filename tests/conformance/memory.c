@@ -115,6 +115,19 @@ static void pointers_are_told_apart(void)
     subject()->ops->unpin(device.index, pages);
 }
 
+static void an_extent_ends_with_its_allocation(void)
+{
+    uint8_t *memory = device_bytes(MIB);
+    struct gw_placement placement;
+
+    assert_ok(gw_memory_locate_start(memory + 5, UINT64_MAX, &placement));
+    require(gw_same_device(placement.device, subject()->device) && placement.writable);
+    assert_int_equal(placement.extent, MIB - 5);
+    assert_ok(gw_memory_locate_start(memory + 5, 7, &placement));
+    assert_int_equal(placement.extent, 7);
+    require(subject()->ops->has_buffer_ids == (subject()->device.kind == GW_MEMORY_CUDA));
+}
+
 static bool has_context_on(int physical)
 {
     struct fake_user user;
@@ -172,6 +185,7 @@ const struct test memory_tests[] = {
     TEST(buffer_id_changes_when_memory_is_freed),
     TEST(new_memory_is_zeroed_and_copies_land),
     TEST(more_than_the_card_has_is_refused),
+    TEST(an_extent_ends_with_its_allocation),
     TEST(pointers_are_told_apart),
     TEST(only_the_card_in_use_gets_a_context, .needs = OWN_PROCESS),
     TEST(a_stand_in_is_strict),

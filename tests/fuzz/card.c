@@ -189,7 +189,8 @@ INSTEAD_OF(int, gw_memory_locate,
 {
     const struct buffer *buffer = buffer_around(memory, length);
 
-    *placement = (struct gw_placement){.device = {GW_MEMORY_HOST, 0}, .writable = true};
+    *placement =
+        (struct gw_placement){.device = {GW_MEMORY_HOST, 0}, .writable = true, .extent = length};
     if (buffer && buffer->card >= 0)
         placement->device = (struct gw_device){GW_MEMORY_CUDA, buffer->card};
     return 0;

@@ -38,13 +38,13 @@ static bool may_read(gw_cu_pointer address, struct gw_placement *placement)
     /* Memory from a pool is reachable, though asked like this it has no rights. */
     if (!gw_cu_is_mapping(address) || gw_cu.cuMemGetAccess(&rights, &location, address))
         return true;
-    placement->writable &= rights == GW_CU_ACCESS_READ_WRITE;
+    placement->writable &= rights != GW_CU_ACCESS_READ;
     return rights & GW_CU_ACCESS_READ;
 }
 
 /* Mappings of the virtual memory calls may be crossed; a copy cannot cross plain allocations. */
-static int check_extent(const void *memory, uint64_t length, bool is_mapping,
-                        struct gw_placement *placement)
+static int find_extent(const void *memory, uint64_t length, bool is_mapping,
+                       struct gw_placement *placement)
 {
     gw_cu_pointer start = (uintptr_t)memory;
     gw_cu_pointer reached = start;
@@ -60,7 +60,8 @@ static int check_extent(const void *memory, uint64_t length, bool is_mapping,
         smallest = GW_MIN(smallest, size);
         reached = base + size;
     }
-    return gw_extent_check(memory, length, reached - start);
+    placement->extent = GW_MIN(length, reached - start);
+    return 0;
 }
 
 static int cuda_locate(const void *memory, uint64_t length, struct gw_placement *placement)
@@ -88,7 +89,7 @@ static int cuda_locate(const void *memory, uint64_t length, struct gw_placement 
     if (status == 0)
         status = gw_cu_primary_context(found.device.index, &primary);
     if (status == 0)
-        status = GW_ON_DEVICE(found.device.index, check_extent(memory, length, !context, &found));
+        status = GW_ON_DEVICE(found.device.index, find_extent(memory, length, !context, &found));
     if (status)
         return status;
     if (managed)
@@ -112,6 +113,7 @@ GW_DEFINE_VENDOR_OPS(gw_cu_vendor)
 
 const struct gw_memory_ops gw_cuda_memory = {
     .name = "cuda",
+    .has_buffer_ids = true,
     .count = cuda_count,
     .describe = cuda_describe,
     .locate = cuda_locate,

@@ -48,18 +48,19 @@ static int locate(const struct gw_vendor *vendor, const void *memory, uint64_t l
                   struct gw_placement *placement)
 {
     gw_hip_pointer pointer;
+    uint64_t extent;
 
     if (!gw_hip_owns(vendor->kind, memory, &pointer))
         return -ENOENT;
     int index = pointer.device < 0 ? 0 : pointer.device;
     int status = GW_WITHIN(vendor, GW_HIP_ANY_DEVICE, check_origin(memory));
     if (status == 0)
-        status = gw_vendor_check_memory(vendor, index, memory, length);
+        status = gw_vendor_extent(vendor, index, memory, length, &extent);
     if (status == 0)
-        *placement =
-            (struct gw_placement){.device = {vendor->kind, index},
-                                  .writable = true,
-                                  .copies_only = pointer.managed ? GW_MANAGED_MOVES : NULL};
+        *placement = (struct gw_placement){.device = {vendor->kind, index},
+                                           .writable = true,
+                                           .copies_only = pointer.managed ? GW_MANAGED_MOVES : NULL,
+                                           .extent = extent};
     return status;
 }
 

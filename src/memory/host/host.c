@@ -65,10 +65,9 @@ static int host_locate(const void *memory, uint64_t length, struct gw_placement 
     if (good_until == start)
         return gw_fail(-EFAULT, "%p is neither readable host memory nor memory of a known device",
                        memory);
-    if (good_until < end)
-        return gw_fail(-EFAULT, "only %" PRIuPTR " of the %" PRIu64 " bytes at %p are readable",
-                       good_until - start, length, memory);
-    *placement = (struct gw_placement){.device = {GW_MEMORY_HOST, 0}, .writable = writable};
+    *placement = (struct gw_placement){.device = {GW_MEMORY_HOST, 0},
+                                       .writable = writable,
+                                       .extent = GW_MIN(good_until, end) - start};
     return 0;
 }
 

@@ -27,6 +27,7 @@ static int mlu_locate(const void *memory, uint64_t length, struct gw_placement *
     gw_cn_address address = (uintptr_t)memory;
     void *context;
     void *shared;
+    uint64_t extent;
     int type = 0;
     int index = 0;
 
@@ -38,7 +39,7 @@ static int mlu_locate(const void *memory, uint64_t length, struct gw_placement *
     if (status == 0)
         status = GW_CN(cnGetMemAttribute, &context, GW_CN_MEMORY_CONTEXT, address);
     if (status == 0)
-        status = gw_vendor_check_memory(&gw_mlu_vendor, index, memory, length);
+        status = gw_vendor_extent(&gw_mlu_vendor, index, memory, length, &extent);
     if (status || (status = gw_cn_shared_context(index, &shared)))
         return status;
     if (context != shared)
@@ -46,7 +47,8 @@ static int mlu_locate(const void *memory, uint64_t length, struct gw_placement *
                        "the memory at %p is not of its MLU's shared context, and no other context "
                        "can copy it: allocate it after cnSharedContextAcquire, or with CNRT",
                        memory);
-    *placement = (struct gw_placement){.device = {GW_MEMORY_MLU, index}, .writable = true};
+    *placement =
+        (struct gw_placement){.device = {GW_MEMORY_MLU, index}, .writable = true, .extent = extent};
     return 0;
 }
 
