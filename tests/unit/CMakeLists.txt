@@ -27,3 +27,8 @@ add_test(NAME unit.queue_pair
   COMMAND ${PROJECT_SOURCE_DIR}/tests/lab/rdma-lab $<TARGET_FILE:unit_queue_pair>)
 set_tests_properties(unit.queue_pair PROPERTIES LABELS lab SKIP_RETURN_CODE 77 TIMEOUT 660
   PROCESSORS 2 ENVIRONMENT RDMA_LAB_TIMEOUT=600)
+
+add_unit_program(host)
+target_link_options(unit_host PRIVATE LINKER:--wrap=ioctl,--wrap=fopen,--wrap=gw_now)
+add_test(NAME unit.host COMMAND unit_host)
+set_tests_properties(unit.host PROPERTIES LABELS unit TIMEOUT 120)

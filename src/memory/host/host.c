@@ -2,11 +2,11 @@
 /* Host memory: whatever the CPU can read. */
 #include "base/error.h"
 #include "base/numbers.h"
+#include "memory/host/maps.h"
 #include "memory/memory.h"
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -25,49 +25,15 @@ static int host_describe(int index, struct gw_device_info *info)
     return 0;
 }
 
-/* The first address from `start` that is not readable, or one at or past `end`. */
-static uintptr_t readable_until(FILE *maps, uintptr_t start, uintptr_t end, bool *writable)
-{
-    char *line = NULL;
-    size_t capacity = 0;
-
-    while (start < end && getline(&line, &capacity, maps) > 0) {
-        char *at;
-        uintptr_t low = strtoull(line, &at, 16);
-        uintptr_t high = strtoull(at + 1, &at, 16);
-        if (high <= start)
-            continue;
-        if (low > start || at[1] != 'r')
-            break;
-        *writable &= at[2] == 'w';
-        start = high;
-    }
-    free(line);
-    return start;
-}
-
 static int host_locate(const void *memory, uint64_t length, struct gw_placement *placement)
 {
-    uintptr_t start = (uintptr_t)memory;
-    uintptr_t end = start + length;
-    uintptr_t good_until;
-    bool writable = true;
+    struct gw_placement found = {.device = {GW_MEMORY_HOST, 0}};
 
-    FILE *maps = fopen("/proc/self/maps", "re");
-    if (maps) {
-        good_until = readable_until(maps, start, end, &writable);
-        fclose(maps);
-    } else {
-        /* Without /proc, all that can be learnt is whether the pages are mapped. */
-        uintptr_t page = start - start % gw_page_size();
-        good_until = msync((void *)page, end - page, MS_ASYNC) == 0 ? end : start;
-    }
-    if (good_until == start)
+    found.extent = gw_maps_extent((uintptr_t)memory, length, &found.writable);
+    if (found.extent == 0)
         return gw_fail(-EFAULT, "%p is neither readable host memory nor memory of a known device",
                        memory);
-    *placement = (struct gw_placement){.device = {GW_MEMORY_HOST, 0},
-                                       .writable = writable,
-                                       .extent = GW_MIN(good_until, end) - start};
+    *placement = found;
     return 0;
 }
 
