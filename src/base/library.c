@@ -4,6 +4,7 @@
 #include "base/error.h"
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <glob.h>
 #include <limits.h>
 #include <link.h>
@@ -14,14 +15,13 @@
 
 #define MOST_ATTEMPTS 256
 #define MOST_LOADED 8
-#define MOST_DEPENDENCIES 32
+#define DEEPEST_DEPENDENCY 8
 
 struct search {
     const struct gw_library *library;
     const struct gw_symbol *symbols;
     size_t count;
-    struct gw_saved_status
-        failure; /* the first broken library; failing that, the first foreign one */
+    struct gw_saved_status failure; /* the first broken library, or else the first foreign one */
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -35,6 +35,7 @@ static void record(const struct search *search, const char *place, enum gw_libra
     size_t at = 0;
 
     const char *name = search->library->sonames[0];
+    /* NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): every library has a name */
     snprintf(made.library, sizeof made.library, "%.*s", (int)strcspn(name, "."), name);
     snprintf(made.place, sizeof made.place, "%s", place);
     snprintf(made.detail, sizeof made.detail, "%s", detail);
@@ -66,11 +67,6 @@ static bool pass_over(struct search *search, const char *place, int status)
     if (search->failure.status != -ELIBBAD && search->failure.status != status)
         gw_status_save(&search->failure, status);
     return false;
-}
-
-static bool refuse_to_load(struct search *search, const char *place, const char *cause)
-{
-    return pass_over(search, place, gw_fail(-ELIBBAD, "cannot load %s: %s", place, cause));
 }
 
 static bool try_handle(struct search *search, void *handle)
@@ -152,108 +148,111 @@ static bool find_file(const char *root, const char *folder, const char *name, ch
     return length < PATH_MAX && access(path, F_OK) == 0;
 }
 
-/* The loader's complaint starts with the bare name of a library that it could not find. */
-static bool find_missing(const struct search *search, const char *root, const char *cause,
-                         char *path)
-{
-    char name[NAME_MAX + 1];
-
-    snprintf(name, sizeof name, "%.*s", (int)strcspn(cause, ":"), cause);
-    if (!root || strchr(name, '/'))
-        return false;
-    for (const char *const *folder = search->library->folders; *folder; folder++)
-        if (find_file(root, *folder, name, path))
-            return true;
-    return false;
-}
-
-/* A root that is off the loader's path may hold the library's dependencies too: those go first. */
-static bool try_file(struct search *search, const char *root, const char *file)
-{
-    char path[PATH_MAX];
-    char cause[GW_ERROR_SIZE] = "";
-    const char *next = file;
-
-    for (int step = 0; step < 2 * MOST_DEPENDENCIES; step++) {
-        void *handle = dlopen(next, RTLD_NOW | RTLD_LOCAL);
-        if (handle && next == file)
-            return try_handle(search, handle);
-        if (!handle)
-            snprintf(cause, sizeof cause, "%s", dlerror());
-        if (!handle && !find_missing(search, root, cause, path))
-            break;
-        next = handle ? file : path;
-    }
-    return refuse_to_load(search, file, cause);
-}
-
-static bool try_folder(struct search *search, const char *root, const char *folder, bool *held)
-{
-    char path[PATH_MAX];
-
-    for (const char *const *soname = search->library->sonames; *soname; soname++) {
-        if (!find_file(root, folder, *soname, path))
-            continue;
-        *held = true;
-        if (try_file(search, root, path))
-            return true;
-    }
-    return false;
-}
-
-/* The loader stops at the first file of a name, and a usable one may lie behind it. */
-static bool try_rest_of_path(struct search *search)
+/* Looks in the loader's folders from number `*next` on. Those of its cache are not among them. */
+static bool find_on_path(unsigned *next, const char *name, char *path)
 {
     void *program = dlopen(NULL, RTLD_LAZY);
     Dl_serinfo size;
+    Dl_serinfo *list = dlinfo(program, RTLD_DI_SERINFOSIZE, &size) ? NULL : malloc(size.dls_size);
     bool found = false;
-    bool held;
 
-    if (dlinfo(program, RTLD_DI_SERINFOSIZE, &size))
-        return false;
-    Dl_serinfo *folders = malloc(size.dls_size);
-    if (folders && dlinfo(program, RTLD_DI_SERINFOSIZE, folders) == 0 &&
-        dlinfo(program, RTLD_DI_SERINFO, folders) == 0) {
-        const Dl_serpath *first = folders->dls_serpath;
-        for (const Dl_serpath *at = first; at < first + folders->dls_cnt && !found; at++)
-            found = try_folder(search, NULL, at->dls_name, &held);
-    }
-    free(folders);
+    if (list && dlinfo(program, RTLD_DI_SERINFO, memcpy(list, &size, sizeof size)) == 0)
+        for (const Dl_serpath *folders = list->dls_serpath; *next < list->dls_cnt && !found;)
+            found = find_file(NULL, folders[(*next)++].dls_name, name, path);
+    free(list);
     return found;
+}
+
+/* Loads nothing. With RTLD_NOLOAD it is an error only if the file is missing, or is no library. */
+static bool loader_finds(const char *name)
+{
+    return dlopen(name, RTLD_LAZY | RTLD_NOLOAD) || !dlerror() ||
+           find_on_path(&(unsigned){0}, name, (char[PATH_MAX]){0});
+}
+
+#define READ_AT(fd, object, at) (pread(fd, &(object), sizeof(object), (off_t)(at)) > 0)
+
+/* Reads an ELF file's DT_NEEDED entries from number `*next` on, into NAME_MAX + 1 bytes. */
+static bool next_needed(int fd, size_t *next, char *name)
+{
+    ElfW(Ehdr) file = {0};
+    ElfW(Shdr) table = {0}, strings = {0};
+    ElfW(Dyn) entry = {0};
+    bool valid = READ_AT(fd, file, 0);
+
+    for (size_t i = 0; valid && table.sh_type != SHT_DYNAMIC; i++)
+        valid = i < file.e_shnum && READ_AT(fd, table, file.e_shoff + i * sizeof table);
+    while (valid && entry.d_tag != DT_NEEDED)
+        valid = READ_AT(fd, entry, table.sh_offset + (*next)++ * sizeof entry) && entry.d_tag;
+    return valid && READ_AT(fd, strings, file.e_shoff + table.sh_link * sizeof table) &&
+           pread(fd, name, NAME_MAX, (off_t)(strings.sh_offset + entry.d_un.d_val)) > 0;
+}
+
+/* A root that is off the loader's path may hold the library's dependencies too: those go first. */
+/* NOLINTNEXTLINE(misc-no-recursion): the depth is limited */
+static void *load_file(const char *root, const char *const *folders, const char *file, int depth)
+{
+    char name[NAME_MAX + 1] = "", path[PATH_MAX];
+    void *handle = dlopen(file, RTLD_NOW | RTLD_LOCAL);
+    bool loaded = true;
+
+    if (handle || !root || depth == DEEPEST_DEPENDENCY)
+        return handle;
+    int fd = open(file, O_RDONLY | O_CLOEXEC);
+    for (size_t next = 0; loaded && next_needed(fd, &next, name);)
+        for (const char *const *folder = folders; *folder && loaded; folder++)
+            if (find_file(root, *folder, name, path) && !loader_finds(name))
+                loaded = load_file(root, folders, path, depth + 1);
+    if (fd >= 0)
+        close(fd);
+    return loaded ? dlopen(file, RTLD_NOW | RTLD_LOCAL) : NULL;
+}
+
+static bool try_file(struct search *search, const char *root, const char *file)
+{
+    void *handle = load_file(root, search->library->folders, file, 0);
+    if (handle)
+        return try_handle(search, handle);
+    const char *cause = dlerror();
+    return pass_over(search, file, gw_fail(-ELIBBAD, "cannot load %s: %s", file, cause));
 }
 
 static bool try_loaders_path(struct search *search)
 {
-    for (const char *const *soname = search->library->sonames; *soname; soname++) {
-        void *handle = dlopen(*soname, RTLD_NOW | RTLD_LOCAL);
-        if (handle && try_handle(search, handle))
-            return true;
-        if (handle)
-            continue;
-        /* The loader gives the full path of a file that it found, and the bare name otherwise. */
-        const char *cause = dlerror();
-        if (cause && strncmp(cause, *soname, strlen(*soname)) != 0)
-            refuse_to_load(search, *soname, cause);
-        else
+    const char *const *sonames = search->library->sonames;
+    char path[PATH_MAX];
+
+    for (const char *const *soname = sonames; *soname; soname++) {
+        if (!loader_finds(*soname))
             record(search, *soname, GW_LIBRARY_ABSENT, "not on the loader's path");
+        else if (try_file(search, NULL, *soname))
+            return true;
     }
-    /* Only a choice between vendors goes on: a broken library that comes first is to be fixed. */
-    return search->failure.status == -ENODEV && try_rest_of_path(search);
+    /* A usable file may lie behind another vendor's. A broken one that comes first is to be fixed.
+     */
+    if (search->failure.status == -ENODEV)
+        for (const char *const *soname = sonames; *soname; soname++)
+            for (unsigned next = 0; find_on_path(&next, *soname, path);)
+                if (try_file(search, NULL, path))
+                    return true;
+    return false;
 }
 
 static bool try_root(struct search *search, const char *root, const char *place)
 {
-    bool held = false;
+    char path[PATH_MAX];
+    bool exists = access(root, F_OK) == 0, held = false;
 
-    if (access(root, F_OK)) {
-        record(search, place, GW_LIBRARY_ABSENT, "no such folder");
-        return false;
+    for (const char *const *folder = search->library->folders; exists && *folder; folder++) {
+        for (const char *const *soname = search->library->sonames; *soname; soname++) {
+            bool found = find_file(root, *folder, *soname, path);
+            if (found && try_file(search, root, path))
+                return true;
+            held |= found;
+        }
     }
-    for (const char *const *folder = search->library->folders; *folder; folder++)
-        if (try_folder(search, root, *folder, &held))
-            return true;
     if (!held)
-        record(search, place, GW_LIBRARY_ABSENT, "not in this folder");
+        record(search, place, GW_LIBRARY_ABSENT, exists ? "not in this folder" : "no such folder");
     return false;
 }
 
@@ -309,32 +308,27 @@ int gw_library_find(const struct gw_library *library, const struct gw_symbol *sy
     return gw_fail(-ENODEV, "%.*s is not installed", length, name);
 }
 
-static int count_loads(struct dl_phdr_info *object, size_t size, void *loads)
+/* Gives 1 if the process has loaded anything since the last call, and -1 if not. */
+static int has_new_loads(struct dl_phdr_info *object, size_t size, void *loads)
 {
+    unsigned long long before = *(unsigned long long *)loads;
+
     (void)size;
     *(unsigned long long *)loads = object->dlpi_adds;
-    return 1;
-}
-
-static int find_loaded(struct search search, unsigned long long *loads)
-{
-    unsigned long long before = *loads;
-
-    dl_iterate_phdr(count_loads, loads);
-    return *loads != before && try_loaded(&search) ? 0 : -ENODEV;
+    return object->dlpi_adds != before ? 1 : -1;
 }
 
 int gw_library_find_once(struct gw_binding *binding, const struct gw_library *library,
                          const struct gw_symbol *symbols, size_t count, bool load)
 {
-    int status = 0;
-
     if (binding->bound)
         return 0;
     pthread_mutex_lock(&binding->lock);
-    if (!binding->bound)
-        status = load ? gw_library_find(library, symbols, count)
-                      : find_loaded((struct search){library, symbols, count, {0}}, &binding->loads);
+    int status = binding->bound ? 0 : -ENODEV;
+    if (status && load)
+        status = gw_library_find(library, symbols, count);
+    else if (status && dl_iterate_phdr(has_new_loads, &binding->loads) > 0)
+        status = try_loaded(&(struct search){library, symbols, count, {0}}) ? 0 : -ENODEV;
     binding->bound = status == 0;
     pthread_mutex_unlock(&binding->lock);
     return status;
