@@ -32,21 +32,24 @@ extern "C" {
 #define GW_FOREVER (-1) /* as any timeout_ms; other negative values give -EINVAL */
 
 /* Past these a call gives -E2BIG. */
-#define GW_MAX_NAME 255            /* bytes in a region's name */
-#define GW_MAX_NOTIFICATION 65536  /* bytes in a notification */
-#define GW_MAX_SEGMENTS 16777216   /* segments in a list, or page indices in a transfer */
-#define GW_MAX_LAYOUT_REGIONS 4096 /* pairs of regions in a layout */
-#define GW_MAX_LANES 32            /* stream sockets to one peer */
-#define GW_MAX_PEERS 4096          /* connections of one node */
-#define GW_MAX_RDMA_PORTS 16       /* that one node uses */
-#define GW_MAX_GUARDS 8            /* of one region */
-#define GW_MAX_AFTER 256           /* streams that one request follows */
+#define GW_MAX_NAME 255                     /* bytes in a region's name */
+#define GW_MAX_NOTIFICATION 65536           /* bytes in a notification */
+#define GW_MAX_SEGMENTS 16777216            /* segments in a list, or page indices in a transfer */
+#define GW_MAX_BLOCKS 4194304               /* blocks in a list or transfer */
+#define GW_MAX_DIMENSIONS 4                 /* of a block */
+#define GW_MAX_LAYOUT_REGIONS 4096          /* layers, or pairs of regions, in a layout */
+#define GW_MAX_TRANSFER (UINT64_C(1) << 52) /* bytes that one request moves */
+#define GW_MAX_LANES 32                     /* stream sockets to one peer */
+#define GW_MAX_PEERS 4096                   /* connections of one node */
+#define GW_MAX_RDMA_PORTS 16                /* that one node uses */
+#define GW_MAX_GUARDS 512                   /* of one region */
+#define GW_MAX_AFTER 256                    /* streams that one request follows */
 
 typedef struct gw_node gw_node;       /* an endpoint; owns every handle below */
 typedef struct gw_region gw_region;   /* registered memory of this node */
 typedef struct gw_peer gw_peer;       /* a connection, usable in both directions */
 typedef struct gw_remote gw_remote;   /* memory that a peer has exposed */
-typedef struct gw_list gw_list;       /* segments checked once, posted many times */
+typedef struct gw_list gw_list;       /* segments or blocks checked once, posted many times */
 typedef struct gw_layout gw_layout;   /* pairs of regions cut into pages */
 typedef struct gw_request gw_request; /* a transfer or notification under way */
 
@@ -261,12 +264,26 @@ GW_API int gw_register(gw_node *node, void *memory, uint64_t length,
                        const struct gw_region_options *options, gw_region **region);
 GW_API int gw_region_info(gw_region *region, struct gw_region_info *info);
 
+/*
+ * How many of these bytes, from the first on, one region can hold. A region cannot cross from one
+ * GPU allocation into the next, except between mappings of the virtual memory calls. Registering,
+ * sharing and mapping cost once a region, so let neighbouring tensors share one.
+ */
+GW_API int gw_region_extent(const void *memory, uint64_t length, uint64_t *extent);
+
 /* Lets peers look the region up by name. One name a region, and one region a name (-EEXIST). */
 GW_API int gw_expose(gw_region *region, const char *name, unsigned access);
 
 /* The same, but lookups wait until the work now queued on the stream is done. */
 GW_API int gw_expose_after(gw_region *region, const char *name, unsigned access,
                            const struct gw_stream *stream);
+
+/*
+ * The same, but the name passes to this region in one step, so no lookup misses it. A region that
+ * had it is withdrawn, and has yet to be deregistered. `stream` may be NULL.
+ */
+GW_API int gw_expose_replace(gw_region *region, const char *name, unsigned access,
+                             const struct gw_stream *stream);
 
 /*
  * Withdraws the region at once: its name is free, and peers' transfers fail with -ESTALE. Then
@@ -340,6 +357,24 @@ GW_API void gw_peer_free(gw_peer *peer);
 GW_API int gw_lookup(gw_peer *peer, const char *name, int timeout_ms, gw_remote **remote);
 GW_API int gw_remote_info(gw_remote *remote, struct gw_region_info *info);
 
+enum gw_lookup_flags {
+    GW_LOOKUP_WAIT = 1, /* for a name that is missing or stale, until the peer exposes it */
+};
+
+/* Finds them all, or none. Up to 8,192 names take one round trip. */
+GW_API int gw_lookup_many(gw_peer *peer, const char *const *names, size_t count, unsigned flags,
+                          int timeout_ms, gw_remote **remotes);
+
+struct gw_names {
+    size_t count;
+    const char *const *names; /* the peer's bytes, which need not be printable */
+};
+
+/* Lists what the peer has exposed, in the order of registration. Free it, before or after gw_close.
+ */
+GW_API int gw_peer_names(gw_peer *peer, int timeout_ms, const struct gw_names **names);
+GW_API void gw_names_free(const struct gw_names *names);
+
 /* Requests, lists and layouts that use the remote keep working. */
 GW_API void gw_remote_free(gw_remote *remote);
 
@@ -350,6 +385,27 @@ struct gw_segment {
     uint64_t local_offset;
     uint64_t remote_offset;
     uint64_t length;
+};
+
+struct gw_dimension {
+    uint64_t count;
+    int64_t local_stride; /* in bytes; may be negative or 0 */
+    int64_t remote_stride;
+};
+
+/*
+ * A strided copy: a run of `length` bytes, repeated along each dimension. The offsets are those of
+ * the run whose indices are all 0. The order of the dimensions does not matter.
+ */
+struct gw_block {
+    gw_region *local;
+    gw_remote *remote;
+    uint64_t local_offset;
+    uint64_t remote_offset;
+    uint64_t length;
+    unsigned flags; /* GW_VERIFY, for this block alone; else 0 */
+    unsigned dimension_count;
+    struct gw_dimension dimensions[GW_MAX_DIMENSIONS];
 };
 
 enum gw_transfer_flags {
@@ -385,6 +441,9 @@ struct gw_transfer_options {
      */
     const struct gw_stream *before;
     size_t after_count; /* how many streams `after` points to. Default: 1 */
+    /* For a layout: move the pages of these layers only. Default: all, from `first_layer` on. */
+    size_t first_layer;
+    size_t layer_count;
 };
 
 /*
@@ -401,6 +460,12 @@ GW_API int gw_put(gw_region *local, gw_remote *remote, const struct gw_segment *
 GW_API int gw_get(gw_region *local, gw_remote *remote, const struct gw_segment *segments,
                   size_t count, const struct gw_transfer_options *options, gw_request **request);
 
+/* One request over any regions of one peer, on any devices. It needs at least one block. */
+GW_API int gw_put_blocks(const struct gw_block *blocks, size_t count,
+                         const struct gw_transfer_options *options, gw_request **request);
+GW_API int gw_get_blocks(const struct gw_block *blocks, size_t count,
+                         const struct gw_transfer_options *options, gw_request **request);
+
 /* A notification with no transfer. With `after`, it says "ready once my stream gets here". */
 GW_API int gw_notify(gw_peer *peer, const void *bytes, size_t length,
                      const struct gw_transfer_options *options, gw_request **request);
@@ -408,6 +473,7 @@ GW_API int gw_notify(gw_peer *peer, const void *bytes, size_t length,
 /* Lists and layouts may be freed while requests made from them run. */
 GW_API int gw_prepare_list(gw_region *local, gw_remote *remote, const struct gw_segment *segments,
                            size_t count, gw_list **list);
+GW_API int gw_prepare_blocks(const struct gw_block *blocks, size_t count, gw_list **list);
 GW_API int gw_put_list(gw_list *list, const struct gw_transfer_options *options,
                        gw_request **request);
 GW_API int gw_get_list(gw_list *list, const struct gw_transfer_options *options,
@@ -420,6 +486,17 @@ GW_API void gw_list_free(gw_list *list);
  */
 GW_API int gw_prepare_layout(gw_region *const *locals, gw_remote *const *remotes, size_t count,
                              uint64_t page_size, gw_layout **layout);
+
+/* One tensor of a paged cache. Each page moves as `page` does, a number of strides further on. */
+struct gw_layer {
+    struct gw_block page; /* page 0 on both sides; its flags are 0 */
+    uint64_t local_page_stride;
+    uint64_t remote_page_stride;
+};
+
+/* A layout whose layers may differ, and whose two sides may: in offset, page size and order. */
+GW_API int gw_prepare_layers(const struct gw_layer *layers, size_t count, gw_layout **layout);
+
 GW_API int gw_put_pages(gw_layout *layout, const uint32_t *local_pages,
                         const uint32_t *remote_pages, size_t count,
                         const struct gw_transfer_options *options, gw_request **request);

@@ -6,6 +6,7 @@ other:  node.connect("owner").lookup("kv").get(tensor).wait()
 """
 
 from . import _native
+from ._blocks import Block, Layer
 from ._buffer import Buffer, Pointer
 from ._devices import (
     DeviceInfo,
@@ -50,6 +51,7 @@ __all__ = [
     "Access",
     "AccessError",
     "ArgumentError",
+    "Block",
     "Buffer",
     "BusyError",
     "CURRENT",
@@ -66,6 +68,7 @@ __all__ = [
     "Event",
     "Gone",
     "Job",
+    "Layer",
     "Layout",
     "Node",
     "NotFoundError",

@@ -9,7 +9,7 @@ import operator
 from . import _native
 from ._devices import HOST, find_place, place_name
 from ._errors import ArgumentError, refusal
-from ._memory import Addressed, Memory, contiguous_memory
+from ._memory import Addressed, Memory, contiguous_memory, form_of
 
 
 class Pointer(Addressed):
@@ -19,7 +19,7 @@ class Pointer(Addressed):
         address, shape = operator.index(address), (operator.index(nbytes),)
         if address < 0 or nbytes < 0:
             raise refusal("an address or a length cannot be negative")
-        self._memory = Memory(address, shape, None, 1, "uint8", False, owner, on_device=None)
+        self._memory = Memory(address, form_of(shape, None, 1, "uint8"), False, owner, on_device=None)
 
     @property
     def address(self) -> int:
@@ -27,7 +27,7 @@ class Pointer(Addressed):
 
     @property
     def nbytes(self) -> int:
-        return self._memory.nbytes
+        return self._memory.form.nbytes
 
     def __repr__(self) -> str:
         return f"<gpuwire.{type(self).__name__} of {self.nbytes} bytes at {self.address:#x}>"
@@ -58,9 +58,9 @@ class Buffer(Pointer):
         source = contiguous_memory(data)
         if source.on_device is not False:
             raise refusal("a buffer is written from host memory")
-        to = self._at(offset, source.nbytes)
-        if source.nbytes:
-            _native.copy(self._place, to, source.address, source.nbytes)
+        to = self._at(offset, source.form.nbytes)
+        if source.form.nbytes:
+            _native.copy(self._place, to, source.address, source.form.nbytes)
 
     def read(self, offset: int = 0, nbytes: int | None = None) -> bytearray:
         length = max(0, self.nbytes - offset) if nbytes is None else nbytes

@@ -31,17 +31,17 @@ def _array_of(values: Any, row: tuple[int, ...], what: str) -> Memory | None:
         if isinstance(values, Sized):
             _check_count(len(values))
         return None
-    if not memory.shape or (memory.shape[1:] != row and memory.shape != (0,)):
-        raise refusal(f"{what}, not the shape {memory.shape}")
-    if memory.nbytes and not memory.dtype.removeprefix("u").removeprefix("int").isdigit():
-        raise refusal(f"{what}, not the type {memory.dtype}")
-    _check_count(memory.shape[0])
+    if not memory.form.shape or (memory.form.shape[1:] != row and memory.form.shape != (0,)):
+        raise refusal(f"{what}, not the shape {memory.form.shape}")
+    if memory.form.nbytes and not memory.form.dtype.removeprefix("u").removeprefix("int").isdigit():
+        raise refusal(f"{what}, not the type {memory.form.dtype}")
+    _check_count(memory.form.shape[0])
     return memory
 
 
 def _pack(memory: Memory, stride: int, wide: bool) -> bytes:
-    count, signed = math.prod(memory.shape), not memory.dtype.startswith("u")
-    return _native.pack_integers(memory.address, count, stride, memory.itemsize, signed, wide)
+    count, signed = math.prod(memory.form.shape), not memory.form.dtype.startswith("u")
+    return _native.pack_integers(memory.address, count, stride, memory.form.itemsize, signed, wide)
 
 
 def _as_list(values: Any) -> Any:
@@ -55,8 +55,8 @@ def pack_pages(pages: Any) -> bytes:
     what = "pages are a one-dimensional array of integers"
     if (memory := _array_of(pages, (), what)) is not None:
         if memory.on_device is False and memory.address:
-            return _pack(memory, (memory.strides or [memory.itemsize])[0], wide=False)
-        pages = _as_list(pages) if memory.nbytes else ()
+            return _pack(memory, memory.form.strides[0], wide=False)
+        pages = _as_list(pages) if memory.form.nbytes else ()
     elif isinstance(pages, (set, frozenset)):
         raise TypeError("pages are paired by their order, and a set has no order")
     elif isinstance(pages, (list, tuple)) and pages and isinstance(pages[0], bool):
@@ -70,9 +70,9 @@ def pack_pages(pages: Any) -> bytes:
 def pack_segments(segments: Any) -> bytes:
     what = "segments are rows of three integers from 0: local offset, remote offset and length"
     if (memory := _array_of(segments, (3,), what)) is not None:
-        if memory.on_device is False and memory.address and memory.axis_order == ():
-            return _pack(memory, memory.itemsize, wide=True)
-        segments = _as_list(segments) if memory.nbytes else ()
+        if memory.on_device is False and memory.address and memory.form.contiguous:
+            return _pack(memory, memory.form.itemsize, wide=True)
+        segments = _as_list(segments) if memory.form.nbytes else ()
     try:
         return b"".join(itertools.starmap(SEGMENT.pack, segments))
     except (struct.error, TypeError) as error:

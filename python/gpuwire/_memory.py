@@ -10,9 +10,10 @@ import sys
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import _native
+from ._blocks import row_major_strides
 from ._errors import refusal
 from ._streams import handle_of
 
@@ -23,13 +24,49 @@ _LETTERS = {"i": "int", "u": "uint", "f": "float", "c": "complex"}
 _FORMATS = {"bhilqn": "int", "BHILQNc": "uint", "efd": "float"}
 
 
-@dataclass
-class Memory:
-    address: int
+class Form(NamedTuple):
+    """How an array's elements lie, wherever it starts."""
+
     shape: tuple[int, ...]
-    strides: tuple[int, ...] | None  # in bytes; None if contiguous
+    strides: tuple[int, ...]  # in bytes; 0 along an axis of one element
     itemsize: int
     dtype: str
+    nbytes: int
+    low: int  # from the first element to the lowest byte: 0 or less
+    high: int  # and to the end of the highest
+    dense: bool  # one run of bytes, with the axes in any order, as channels_last is
+    contiguous: bool
+    repeats: bool  # two elements are the same memory, as after expand()
+
+
+@functools.lru_cache(maxsize=4096)
+def form_of(
+    shape: tuple[int, ...], strides: tuple[int, ...] | None, itemsize: int, dtype: str
+) -> Form:
+    """A model has many tensors but few forms. Without strides it is contiguous."""
+    nbytes = math.prod(shape) * itemsize
+    usual = row_major_strides(shape, itemsize)
+    given, usual = (
+        tuple([stride if size > 1 and nbytes else 0 for size, stride in zip(shape, each)])
+        for each in (strides or usual, usual)
+    )
+    reaches = [(size - 1) * stride for size, stride in zip(shape, given)]
+    low = sum(reach for reach in reaches if reach < 0)
+    high = sum(reach for reach in reaches if reach > 0) + itemsize if nbytes else 0
+    step, dense = itemsize, True
+    for stride, size in sorted(zip(map(abs, given), shape)):
+        dense &= size == 1 or stride == step
+        step *= size
+    repeats = high - low < nbytes or (
+        nbytes > 0 and any(size > 1 and not stride for size, stride in zip(shape, given))
+    )
+    return Form(shape, given, itemsize, dtype, nbytes, low, high, dense, given == usual, repeats)
+
+
+@dataclass
+class Memory:
+    address: int  # of its first element
+    form: Form
     readonly: bool
     owner: object  # keeps the bytes where they are
     on_device: bool | None = False  # None if the object does not say
@@ -37,34 +74,14 @@ class Memory:
     # that share the function are asked once a request.
     streams: Callable[[int], Callable[[], int | None]] | None = None
     framework: bool = False  # that function needs only the framework, not this object
-    # Gives the GPU that may be copying to or from this host memory. Asking costs a driver call.
-    pinned_for: Callable[[], int | None] | None = None
     tensor: object = None  # PyTorch's, which holding does not keep in place
 
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.itemsize
-
-    @property
-    def axis_order(self) -> tuple[int, ...] | None:
-        """Its axes from the longest stride down: () if C-contiguous, None if it has gaps."""
-        if self.strides is None or 0 in self.shape:
-            return ()
-        axes = [axis for axis, size in enumerate(self.shape) if size > 1]
-        order = sorted(axes, key=self.strides.__getitem__, reverse=True)
-        step = self.itemsize
-        for axis in reversed(order):
-            if self.strides[axis] != step:
-                return None
-            step *= self.shape[axis]
-        return () if order == axes else tuple(order)
-
     def require_contiguous(self) -> Memory:
-        if self.axis_order != ():
+        if not self.form.contiguous:
             raise refusal(
-                f"the array is not contiguous: its shape is {self.shape}, and its strides are"
-                f" {self.strides} bytes. Pass its base with segments. A contiguous copy serves only"
-                " as the source of a put; after a get into a copy, copy that back into the array"
+                f"the array is not contiguous: its shape is {self.form.shape}, and its strides are"
+                f" {self.form.strides} bytes. A region is plain bytes: put the array in a set of"
+                " tensors, or pass its base or storage with segments or blocks"
             )
         return self
 
@@ -107,35 +124,35 @@ def _torch_streams(kind: str, index: int) -> Callable[[], int]:
     return lambda: handle_of(getattr(torch, kind).current_stream(index))
 
 
+@functools.lru_cache(maxsize=None)
+def _torch_streams_of(kind: str) -> Callable[[int], Callable[[], int]]:
+    return functools.partial(_torch_streams, "cuda" if kind == "cpu" else kind)
+
+
+@functools.lru_cache(maxsize=4096)
+def _torch_form(shape: Any, strides: tuple[int, ...], dtype: Any, itemsize: int) -> Form:
+    name = str(dtype).removeprefix("torch.")
+    return form_of(tuple(shape), _in_bytes(strides, itemsize), itemsize, name)
+
+
 def _from_torch(tensor: Any) -> Memory:
     """DLPack would refuse tensors that need gradients, and some types and devices."""
-    torch, kind = sys.modules["torch"], tensor.device.type
+    torch, kind = sys.modules["torch"], "cuda" if tensor.is_cuda else tensor.device.type
     if kind == "meta" or tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
         raise refusal("a meta, sparse, nested or quantized tensor is not one plain array")
     if tensor.is_conj() or tensor.is_neg():
         raise refusal("the tensor's values are not in its memory: resolve_conj(), resolve_neg()")
-    address, itemsize = tensor.data_ptr(), tensor.element_size()
+    address = tensor.data_ptr()
     if not address and tensor.numel():
         raise refusal(f"this {type(tensor).__name__} has no memory of its own")
+    form = _torch_form(tensor.shape, tensor.stride(), tensor.dtype, tensor.element_size())
+    return Memory(address, form, False, tensor, kind != "cpu", _torch_streams_of(kind), True, tensor)
 
-    def pinned_for() -> int | None:
-        pinned = torch.cuda.is_initialized() and tensor.is_pinned()
-        return int(torch.cuda.current_device()) if pinned else None
 
-    return Memory(
-        address,
-        tuple(tensor.shape),
-        None if tensor.is_contiguous() else _in_bytes(tensor.stride(), itemsize),
-        itemsize,
-        str(tensor.dtype).removeprefix("torch."),
-        readonly=False,
-        owner=tensor,
-        on_device=kind != "cpu",
-        streams=functools.partial(_torch_streams, "cuda" if kind == "cpu" else kind),
-        framework=True,
-        pinned_for=pinned_for,
-        tensor=tensor,
-    )
+def _from_storage(storage: Any) -> Memory:
+    torch = sys.modules["torch"]
+    untyped = getattr(storage, "_untyped_storage", storage)
+    return _from_torch(torch.empty(0, dtype=torch.uint8, device=untyped.device).set_(untyped))
 
 
 @functools.lru_cache(maxsize=None)
@@ -152,8 +169,8 @@ def _cupy_streams(index: int) -> Callable[[], int]:
 
 
 def _from_cupy(array: Any) -> Memory:
-    where = (array.data.ptr, array.shape, array.strides, array.itemsize, _type_name(array, ""))
-    return Memory(*where, False, array, on_device=True, streams=_cupy_streams, framework=True)
+    form = form_of(array.shape, array.strides, array.itemsize, _type_name(array, ""))
+    return Memory(array.data.ptr, form, False, array, on_device=True, streams=_cupy_streams, framework=True)
 
 
 def _from_interface(source: Any, interface: dict[str, Any]) -> Memory:
@@ -170,8 +187,8 @@ def _from_interface(source: Any, interface: dict[str, Any]) -> Memory:
         name = str(interface.get("descr", name))
     dtype = interface["typestr"] if order == ">" else _type_name(source, name)
     address, readonly = interface["data"]
-    shape = tuple(interface["shape"])
-    return Memory(address, shape, interface.get("strides"), itemsize, dtype, readonly, source)
+    shape, strides = tuple(interface["shape"]), tuple(interface.get("strides") or ())
+    return Memory(address, form_of(shape, strides, itemsize, dtype), readonly, source)
 
 
 def _from_numpy(array: Any) -> Memory:
@@ -222,12 +239,10 @@ def _from_dlpack(source: Any) -> Memory:
         raise refusal(f"elements of {bits} bits share bytes: pass a view as uint8")
     itemsize = (bits * lanes + 7) // 8
     name = "bool" if code == 6 else f"{_DLPACK_TYPES.get(code, f'type{code}_')}{bits}"
+    dtype = _type_name(source, name if lanes == 1 else f"{name}x{lanes}")
     return Memory(
         address,
-        shape,
-        _in_bytes(strides, itemsize) or None,
-        itemsize,
-        _type_name(source, name if lanes == 1 else f"{name}x{lanes}"),
+        form_of(shape, _in_bytes(strides, itemsize), itemsize, dtype),
         readonly=bool(flags & _DLPACK_READ_ONLY),
         owner=(source, capsule),
         on_device=device not in _DLPACK_HOSTS,
@@ -250,8 +265,8 @@ def _from_buffer(view: memoryview) -> Memory:
     kinds = [kind for letters, kind in _FORMATS.items() if len(letter) == 1 and letter in letters]
     dtype = f"{kinds[0]}{8 * view.itemsize}" if kinds else "bool" if letter == "?" else view.format
     address = _native.address_of(view) if view.c_contiguous else 0
-    shape = view.shape or ()
-    return Memory(address, shape, view.strides, view.itemsize, dtype, view.readonly, view)
+    form = form_of(view.shape or (), view.strides, view.itemsize, dtype)
+    return Memory(address, form, view.readonly, view)
 
 
 class Addressed:
@@ -268,6 +283,8 @@ def describe(source: Any) -> Memory | None:
         return _from_torch(source)
     if _is_instance(source, "numpy", "ndarray"):
         return _from_numpy(source)
+    if any(_is_instance(source, "torch", name) for name in ("UntypedStorage", "TypedStorage")):
+        return _from_storage(source)
     if _is_instance(source, "cupy", "ndarray"):
         return _from_cupy(source)
     if _is_instance(source, "jax", "Array"):
@@ -283,20 +300,14 @@ def describe(source: Any) -> Memory | None:
     return _from_buffer(view)
 
 
-def _memory_of(source: object) -> Memory:
+def strided_memory(source: object) -> Memory:
     if (memory := describe(source)) is None:
         raise TypeError(
             f"a {type(source).__name__} has no DLPack, CUDA array interface or buffer protocol"
         )
-    return memory
+    # The stable ABI of Python 3.9 gives no address for a memoryview with gaps.
+    return memory if memory.address else memory.require_contiguous()
 
 
 def contiguous_memory(source: object) -> Memory:
-    return _memory_of(source).require_contiguous()
-
-
-def dense_memory(source: object) -> tuple[Memory, tuple[int, ...]]:
-    """One run of bytes with its axes in any order, as channels_last is; and that order."""
-    memory = _memory_of(source)
-    order = memory.axis_order
-    return (memory.require_contiguous(), ()) if order is None else (memory, order)
+    return strided_memory(source).require_contiguous()

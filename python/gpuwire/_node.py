@@ -20,9 +20,10 @@ from ._events import Connected, Done, Event, Gone, Notification
 from ._handle import Closing
 from ._job import Job
 from ._memory import contiguous_memory
+from ._names import Names
 from ._peer import Peer, await_connecting, finish_connecting
 from ._region import Access, Region, register
-from ._request import describe_report
+from ._request import describe_request
 from ._streams import CURRENT, NodeStreams
 from ._tensors import TensorSet
 from ._time import await_thread, deadline_ms, in_thread, slices
@@ -92,6 +93,7 @@ class Node(Closing):
         self._key = key
         self._timeout = _DEFAULT_TIMEOUT if timeout is None else timeout
         self._streams = NodeStreams()
+        self._names = Names()
         # Behind its exposed sets. Unlike a WeakSet, it can be listed while another thread adds.
         self._models: weakref.WeakValueDictionary[int, Models] = weakref.WeakValueDictionary()
         self._cut_off: set[_native.Handle] = set()  # by the program; their Gone is no surprise
@@ -148,16 +150,22 @@ class Node(Closing):
     ) -> Region:
         """Takes any contiguous array, and keeps it alive. `device` is where it must be."""
         place = ANYWHERE if device is None else find_place(device)
-        return register(self, contiguous_memory(memory), readonly, place)
+        return register(self, [contiguous_memory(memory)], readonly, place)
 
     def expose(
-        self, name: str, memory: object, access: Access = "r", *, after: object = CURRENT
+        self,
+        name: str,
+        memory: object,
+        access: Access = "r",
+        *,
+        after: object = CURRENT,
+        replace: bool = False,
     ) -> Region:
         """Registers an array, and lets peers look it up by name."""
         region = memory if isinstance(memory, Region) else self.register(memory)
         if region._node is not self:
             raise refusal("the region belongs to another node")
-        region.expose(name, access, after=after)
+        region.expose(name, access, after=after, replace=replace)
         return region
 
     def expose_tensors(
@@ -167,9 +175,10 @@ class Node(Closing):
         access: Access = "r",
         *,
         after: object = CURRENT,
+        replace: bool = False,
     ) -> TensorSet:
         """Exposes arrays with their names, shapes and types, for Peer.lookup_tensors."""
-        return TensorSet(self, name, tensors, access, after)
+        return TensorSet(self, name, tensors, access, after, replace)
 
     # ---- Peers ----
 
@@ -235,8 +244,8 @@ class Node(Closing):
         while fields := _native.next_event(self._handle, not issubclass(Done, wanted)):
             kind, handle, number, cause, data, report = fields
             event: Event
-            if kind == _native.EVENT_DONE and (info := describe_report(*report)):
-                event = Done(info)
+            if kind == _native.EVENT_DONE:
+                event = Done(describe_request(report))
             elif kind == _native.EVENT_NOTIFICATION:
                 event = Notification(self._peer(handle), data)
             elif kind == _native.EVENT_CONNECTED:

@@ -7,24 +7,29 @@ import contextlib
 import errno
 import functools
 import itertools
+import operator
 import time
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar, cast
 
 from . import _native
+from ._blocks import Block, Layer, pack_block, pack_page_strides
 from ._devices import TRANSPORTS
-from ._errors import DeadlineError, Error, make_error
+from ._errors import DeadlineError, Error, make_error, refusal
 from ._handle import Child
 from ._region import as_region, common_order
-from ._remote import Layout, Remote
-from ._request import NotifyOptions, Request, as_bytes, transfer_options
-from ._streams import CURRENT
-from ._tensors import RemoteTensors
+from ._remote import Layout, Remote, SegmentList
+from ._request import NotifyOptions, Request, TransferOptions, as_bytes, transfer_options
+from ._streams import CURRENT, Order
+from ._tensors import PART_OF_A_SET, RemoteTensors
 from ._time import SLICE_MS, await_thread, deadline_ms, in_thread, pauses, while_busy
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+T = TypeVar("T")
+Handles = tuple[_native.Handle, ...]
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,17 @@ class Rail:
     up: bool
     nbytes: int
     failures: int
+
+
+def _whole_pages(
+    local: Iterable[object], remote: Iterable[Remote | str], page_size: int | None
+) -> Sequence[object]:
+    if isinstance(remote, str):
+        raise TypeError(f"a layout takes a list of names, such as [{remote!r}]")
+    near, far, size = list(local), list(remote), operator.index(cast(int, page_size))
+    if len(near) != len(far):
+        raise refusal("a layout needs as many remotes as local regions")
+    return [Layer(Block(here, there, 0, 0, size), size, size) for here, there in zip(near, far)]
 
 
 class Peer(Child):
@@ -84,46 +100,122 @@ class Peer(Child):
         end = time.monotonic() + self._node._limit(timeout)
         return lambda: max(0, end - time.monotonic())
 
-    def _lookup(self, name: str, left: Callable[[], float]) -> Remote:
-        def ask(seconds: float) -> Remote:
-            return Remote(self._node, _native.lookup(self._handle, name, deadline_ms(seconds)))
-
+    def _ask(self, ask: Callable[[int], T], left: Callable[[], float]) -> T:
         try:
-            return ask(min(left(), SLICE_MS / 1000))
+            return ask(deadline_ms(min(left(), SLICE_MS / 1000)))
         except DeadlineError:
             if not left():
                 raise
         # Each slice would ask anew, and so never hear from a peer that is slower than that.
-        return in_thread(lambda: ask(left())).result()
+        return in_thread(lambda: ask(deadline_ms(left()))).result()
 
-    def lookup(self, name: str, *, timeout: float | None = None) -> Remote:
-        """Finds a region that the peer has exposed."""
-        return self._lookup(name, self._time_left(timeout))
+    def _lookup_many(
+        self, names: Iterable[str], wait: bool, left: Callable[[], float]
+    ) -> list[Remote]:
+        ask = functools.partial(_native.lookup_many, self._handle, tuple(names), wait)
+        return [Remote(self._node, handle) for handle in self._ask(ask, left)]
 
-    async def lookup_async(self, name: str, *, timeout: float | None = None) -> Remote:
-        return await await_thread(lambda: self.lookup(name, timeout=timeout))
+    def _lookup(self, name: str, wait: bool, left: Callable[[], float]) -> Remote:
+        if wait:
+            return self._lookup_many([name], wait, left)[0]
+        ask = functools.partial(_native.lookup, self._handle, name)
+        return Remote(self._node, self._ask(ask, left))
 
-    def lookup_tensors(self, name: str, *, timeout: float | None = None) -> RemoteTensors:
+    def lookup(self, name: str, *, wait: bool = False, timeout: float | None = None) -> Remote:
+        """Finds a region that the peer has exposed; with `wait`, once it has."""
+        return self._lookup(name, wait, self._time_left(timeout))
+
+    async def lookup_async(
+        self, name: str, *, wait: bool = False, timeout: float | None = None
+    ) -> Remote:
+        return await await_thread(lambda: self.lookup(name, wait=wait, timeout=timeout))
+
+    def lookup_many(
+        self, names: Iterable[str], *, wait: bool = False, timeout: float | None = None
+    ) -> list[Remote]:
+        """Finds them all in one round trip, or none."""
+        if isinstance(names, str):
+            raise TypeError(f"lookup_many takes a list of names, such as [{names!r}]")
+        return self._lookup_many(names, wait, self._time_left(timeout))
+
+    async def lookup_many_async(
+        self, names: Iterable[str], *, wait: bool = False, timeout: float | None = None
+    ) -> list[Remote]:
+        return await await_thread(lambda: self.lookup_many(names, wait=wait, timeout=timeout))
+
+    def lookup_tensors(
+        self, name: str, *, wait: bool = False, timeout: float | None = None
+    ) -> RemoteTensors:
         """Finds a set that the peer gave to Node.expose_tensors."""
         left = self._time_left(timeout)
-        return RemoteTensors(self._handle, name, lambda region: self._lookup(region, left), left)
+        return RemoteTensors(
+            name,
+            lambda: self._lookup(name, wait, left),
+            lambda names: self._lookup_many(names, False, left),
+            left,
+        )
 
     async def lookup_tensors_async(
-        self, name: str, *, timeout: float | None = None
+        self, name: str, *, wait: bool = False, timeout: float | None = None
     ) -> RemoteTensors:
-        return await await_thread(lambda: self.lookup_tensors(name, timeout=timeout))
+        return await await_thread(lambda: self.lookup_tensors(name, wait=wait, timeout=timeout))
+
+    def names(self, *, timeout: float | None = None) -> list[str]:
+        """Of the regions and sets that the peer has exposed."""
+        ask = functools.partial(_native.peer_names, self._handle)
+        found = self._ask(ask, self._time_left(timeout))
+        return [name for name in found if not PART_OF_A_SET.fullmatch(name)]
+
+    def _pack(self, blocks: Sequence[Block]) -> tuple[Handles, Handles, list[bytes], Order]:
+        """Each array is registered once, and all the names take one round trip."""
+        if len(blocks) > _native.MAX_BLOCKS:
+            sentence = f"{len(blocks)} blocks are more than the limit of {_native.MAX_BLOCKS}"
+            raise make_error(errno.E2BIG, sentence)
+        if not all(isinstance(block, Block) for block in blocks):
+            raise TypeError("a list of gpuwire.Block is needed")
+        arrays = {id(block.local): block.local for block in blocks}
+        regions = [as_region(self._node, each) for each in arrays.values()]
+        given = list(dict.fromkeys(block.remote for block in blocks))
+        names = [each for each in given if not isinstance(each, Remote)]
+        found = dict(zip(names, self.lookup_many(cast("list[str]", names)))) if names else {}
+        remotes = [each if isinstance(each, Remote) else found[each] for each in given]
+        near = {key: index for index, key in enumerate(arrays)}
+        far = {key: index for index, key in enumerate(given)}
+        packed = [pack_block(near[id(each[0])], far[each[1]], *each[2:]) for each in blocks]
+        near_handles = tuple(region._handle for region in regions)
+        return near_handles, tuple(each._handle for each in remotes), packed, common_order(regions)
+
+    def _post(self, put: bool, blocks: Iterable[Block], given: TransferOptions) -> Request:
+        near, far, packed, order = self._pack(list(blocks))
+        options = transfer_options(order, **given)
+        return Request(self._node, _native.post_blocks(put, near, far, b"".join(packed), options))
+
+    def put(self, blocks: Iterable[Block], **options: Unpack[TransferOptions]) -> Request:
+        """Writes blocks of any regions into the peer's, as one request."""
+        return self._post(True, blocks, options)
+
+    def get(self, blocks: Iterable[Block], **options: Unpack[TransferOptions]) -> Request:
+        return self._post(False, blocks, options)
+
+    def prepare(self, blocks: Iterable[Block]) -> SegmentList:
+        """Checks the blocks once, for many posts."""
+        near, far, packed, order = self._pack(list(blocks))
+        return SegmentList(self._node, _native.prepare_blocks(near, far, b"".join(packed)), order)
 
     def layout(
-        self, local: Iterable[object], remote: Iterable[Remote | str], page_size: int
+        self,
+        local: Iterable[object],
+        remote: Iterable[Remote | str] | None = None,
+        page_size: int | None = None,
     ) -> Layout:
-        """Pairs local regions or arrays with remotes or their names, in pages of so many bytes."""
-        if isinstance(remote, str):
-            raise TypeError(f"a layout takes a list of names, such as [{remote!r}]")
-        regions = [as_region(self._node, each) for each in local]
-        remotes = [each if isinstance(each, Remote) else self.lookup(each) for each in remote]
-        near, far = (tuple(each._handle for each in side) for side in (regions, remotes))
-        handle = _native.prepare_layout(near, far, page_size)
-        return Layout(self._node, handle, common_order(regions))
+        """Takes a list of Layer; or pairs regions or arrays with remotes or their names."""
+        layers = list(local) if remote is None else _whole_pages(local, remote, page_size)
+        checked = [layer for layer in layers if isinstance(layer, Layer)]
+        if len(checked) != len(layers) or (remote is None and page_size is not None):
+            raise TypeError("a layout takes a list of gpuwire.Layer, or two lists and a page size")
+        near, far, pages, order = self._pack([layer.page for layer in checked])
+        packed = b"".join(page + pack_page_strides(layer) for page, layer in zip(pages, checked))
+        return Layout(self._node, _native.prepare_layers(near, far, packed), order)
 
     def notify(self, data: bytes = b"", **options: Unpack[NotifyOptions]) -> Request:
         """Sends bytes, which the peer gets as a Notification."""

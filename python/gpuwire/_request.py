@@ -5,15 +5,14 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import itertools
 from collections.abc import Generator, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypedDict, Union
 
 from . import _native
 from ._devices import PATHS, TRANSPORTS
 from ._errors import Error, PendingError, make_error, refusal
-from ._streams import CURRENT, NativeStream, Order, resolve
+from ._streams import CURRENT, NativeStream, Order, current_streams, resolve
 from ._time import SLICE_MS, deadline_ms, slices
 
 if TYPE_CHECKING:
@@ -62,7 +61,7 @@ def transfer_options(
         0 if timeout is None else deadline_ms(timeout),
         tag,
         None if notification is None else as_bytes(notification),
-        resolve(after, order),
+        current_streams(order.each) if order.each and after is CURRENT else resolve(after, order),
         None if before is None else resolve(before, order),
     )
 
@@ -103,14 +102,9 @@ class Request:
         self._node = node
         self._handle = handle
 
-    def _next(self) -> _native.Handle:
-        """What to wait for. The request has ended once that is `_handle`, and it has."""
-        return self._handle
-
     def done(self) -> bool:
         """Whether it has ended, well or badly."""
-        handle = self._next()
-        return handle is self._handle and bool(_native.wait_any((handle,), 0))
+        return bool(_native.wait_any((self._handle,), 0))
 
     def wait(self, timeout: float | None = None) -> None:
         """Raises the request's failure, or PendingError if it still runs after `timeout`."""
@@ -136,88 +130,17 @@ class Request:
 
         try:
             while not self.done():
-                await self._node._watcher.watch(self._next())
+                await self._node._watcher.watch(self._handle)
         except asyncio.CancelledError:
             # The task's owner may have no request to wait for, and will reuse the memory.
             with contextlib.suppress(Error):
                 self.cancel()
                 while not self.done():
                     with contextlib.suppress(asyncio.CancelledError):
-                        await self._node._watcher.watch(self._next())
+                        await self._node._watcher.watch(self._handle)
                 self.wait()
             raise
         self.wait()
-
-
-def _combine(parts: list[RequestInfo], done: bool) -> RequestInfo:
-    """The route is that of a part that missed the fastest, if any did."""
-    error = next((part.error for part in parts if part.error), None) if done else None
-    route = max(parts, key=lambda part: (part.nbytes > 0, part.path == "staged"))
-    queued = min(part.queued for part in parts)
-    return replace(
-        route,
-        done=done,
-        error=error,
-        tag=parts[-1].tag,
-        nbytes=sum(part.nbytes for part in parts),
-        nbytes_done=sum(part.nbytes_done for part in parts),
-        runs=sum(part.runs for part in parts),
-        queued=queued,
-        moving=max(part.queued + part.moving for part in parts) - queued,
-    )
-
-
-class Group(Request):
-    """Several as one. It ends when all have, with the first failure.
-
-    It waits for all the parts in one call, so that the GIL is not given up for each.
-    """
-
-    __slots__ = ("_parts", "_running")
-
-    def __init__(self, node: Node, parts: list[_native.Handle]) -> None:
-        super().__init__(node, parts[0])
-        self._parts = self._running = tuple(parts)
-
-    def _next(self) -> _native.Handle:
-        """From the back, since most have ended once the last has."""
-        running = self._running
-        if running and (ended := set(_native.wait_any(running, 0))):
-            running = tuple([part for index, part in enumerate(running) if index not in ended])
-            self._running = running
-        return running[-1] if running else self._handle
-
-    def wait(self, timeout: float | None = None) -> None:
-        wait_any([self], timeout)
-        _native.collect(self._parts)
-
-    def cancel(self) -> None:
-        for part in reversed(self._parts):
-            _native.cancel(part)
-
-    @property
-    def info(self) -> RequestInfo:
-        done = self.done()
-        parts = [describe_request(_native.request_info(part)) for part in self._parts]
-        return _combine(parts, done)
-
-
-class Tally:
-    """Makes one event of a group's. Every part reports, since any may be the last to end."""
-
-    def __init__(self, parts: int) -> None:
-        self._infos: list[RequestInfo] = []
-        self._left = itertools.count(parts - 1, -1)  # several threads may read events
-
-    def add(self, info: RequestInfo) -> RequestInfo | None:
-        self._infos.append(info)
-        return None if next(self._left) else _combine(self._infos, done=True)
-
-
-def describe_report(fields: NativeInfo, tally: Tally | None) -> RequestInfo | None:
-    """None while other parts have yet to report."""
-    info = describe_request(fields)
-    return tally.add(info) if tally else info
 
 
 def wait_any(requests: Iterable[Request], timeout: float | None = None) -> Request:
@@ -225,9 +148,8 @@ def wait_any(requests: Iterable[Request], timeout: float | None = None) -> Reque
     requests = list(requests)
     if not requests:
         raise refusal("there is no request to wait for")
+    handles = tuple([request._handle for request in requests])
     for milliseconds in slices(timeout):
-        handles = tuple([request._next() for request in requests])
         for index in _native.wait_any(handles, milliseconds):
-            if requests[index].done():
-                return requests[index]
+            return requests[index]
     raise _still_running()

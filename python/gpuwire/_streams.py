@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import enum
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Final
 
@@ -39,6 +39,7 @@ class Order:
 
     place: Place = ANYWHERE
     current: Callable[[], int | None] | None = None
+    each: tuple[Order, ...] = ()  # of several regions, whose streams may differ
 
 
 NO_ORDER = Order()
@@ -81,6 +82,10 @@ def resolve(stream: Any, order: Order) -> NativeStream | None:
     return handle, gpu_place(index) if order.place == ANYWHERE else (order.place[0], index)
 
 
+def current_streams(orders: Iterable[Order]) -> list[NativeStream]:
+    return list({stream: None for order in orders if (stream := resolve(CURRENT, order))})
+
+
 class NodeStreams:
     """The streams that may be filling a node's memory, all of which a bare notify follows."""
 
@@ -104,4 +109,4 @@ class NodeStreams:
         if self._pinned:
             kind, streams = self._pinned
             orders.update({Order((kind, index), streams(index)): None for index in gpus_in_use()})
-        return [stream for order in orders if (stream := resolve(CURRENT, order))]
+        return current_streams(orders)

@@ -1,27 +1,26 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Named sets of tensors, such as a state_dict: a region each, and a list each way."""
+"""Named sets of tensors, such as a state_dict: a few regions, and one list of blocks."""
 
 from __future__ import annotations
 
 import contextlib
 import errno
-import operator
 import os
+import re
 import time
-from collections.abc import Callable, Iterator, Mapping
-from types import MappingProxyType
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from . import _manifest, _native
-from ._errors import BusyError, Error, make_error, refusal
+from ._blocks import pack_block, tensor_blocks
+from ._errors import BusyError, Error, NotFoundError, StaleError, make_error, refusal
 from ._handle import Closing
-from ._manifest import Entries, Entry, TensorSpec
-from ._memory import Memory, dense_memory
-from ._overlap import Copy, Extent, find_conflict, pack_positions
-from ._region import Access, Region, common_order, register
+from ._manifest import Manifest
+from ._memory import Memory, strided_memory
+from ._overlap import Copy, find_shared, pack_positions
+from ._region import Access, Region, common_order, neighbours, register
 from ._remote import Remote, SegmentList
-from ._request import Group, Request, Tally, TransferOptions, transfer_options, wait_any
-from ._streams import CURRENT, Order
+from ._request import Request, TransferOptions
 from ._torch import Models
 
 if TYPE_CHECKING:
@@ -29,27 +28,23 @@ if TYPE_CHECKING:
 
     from ._node import Node
 
+PART_OF_A_SET = re.compile(r"tensors/[0-9a-f]{16}/[0-9]+")
 _DEEPEST = 32
 
 
-@contextlib.contextmanager
-def _naming(name: str) -> Iterator[None]:
-    try:
-        yield
-    except Error as error:
-        raise make_error(error.args[0], f"tensor {name!r}: {error}") from None
-    except TypeError as error:
-        raise TypeError(f"tensor {name!r}: {error}") from None
+def _named(name: str, error: Exception) -> Exception:
+    sentence = f"tensor {name!r}: {error}"
+    return make_error(error.args[0], sentence) if isinstance(error, Error) else TypeError(sentence)
 
 
-def _leaves(name: str, value: object, depth: int) -> Iterator[tuple[str, object]]:
-    if not isinstance(value, Mapping):
-        yield name, value
-    elif depth == _DEEPEST:
+def _leaves(name: str, value: Any, depth: int) -> Iterator[tuple[str, object]]:
+    if depth == _DEEPEST:
         raise refusal(f"{name!r} is nested more than {_DEEPEST} deep")
-    else:
-        for key, inner in value.items():
+    for key, inner in value.items():
+        if isinstance(inner, Mapping):
             yield from _leaves(f"{name}.{key}", inner, depth + 1)
+        else:
+            yield f"{name}.{key}", inner
 
 
 def _flatten(tensors: Mapping[str, object]) -> dict[str, object]:
@@ -59,70 +54,96 @@ def _flatten(tensors: Mapping[str, object]) -> dict[str, object]:
             "a set maps names to arrays, as state_dict() and dict(named_parameters()) do;"
             f" a {type(tensors).__name__} does not"
         )
+    nested = {kind for kind in set(map(type, tensors.values())) if issubclass(kind, Mapping)}
     flat: dict[str, object] = {}
     for key, value in tensors.items():
         if not isinstance(key, str):
             raise TypeError(f"tensor {key!r}: its name must be a str")
-        for name, tensor in _leaves(key, value, 0):
+        for name, tensor in _leaves(key, value, 0) if type(value) in nested else ((key, value),):
             if name in flat:
                 raise refusal(f"two tensors have the name {name!r}")
             flat[name] = tensor
     return flat
 
 
-def _describe_order(order: tuple[int, ...]) -> str:
-    return f"with its axes in the order {order}" if order else "contiguous"
+def _describe(tensors: Mapping[str, object]) -> dict[str, Memory]:
+    memories = {}
+    for name, tensor in tensors.items():
+        try:
+            memories[name] = strided_memory(tensor)
+        except (Error, TypeError) as error:
+            raise _named(name, error) from None
+    return memories
 
 
-def _spec(memory: Memory) -> TensorSpec:
-    return TensorSpec(memory.shape, memory.dtype, memory.nbytes)
-
-
-def _specs(entries: Entries) -> Mapping[str, TensorSpec]:
-    return MappingProxyType({name: entry.spec for name, entry in entries.items()})
+def _register(
+    node: Node, memories: Mapping[str, Memory], models: Models
+) -> Iterator[tuple[Region, list[str]]]:
+    """Regions for the tensors that are not empty, with the names of those in each."""
+    for names in neighbours(memories):
+        try:
+            region = register(node, [memories[name] for name in names], models=models)
+        except Error:
+            # Alone, the tensor that is at fault fails too, and can be named.
+            for name in names:
+                try:
+                    register(node, [memories[name]]).close()
+                except Error as error:
+                    raise _named(name, error) from None
+            raise
+        yield region, names
 
 
 class TensorSet(Closing):
     """From Node.expose_tensors. It stays until it or its node is closed."""
 
     def __init__(
-        self, node: Node, name: str, tensors: Mapping[str, object], access: Access, after: object
+        self,
+        node: Node,
+        name: str,
+        tensors: Mapping[str, object],
+        access: Access,
+        after: object,
+        replace: bool,
     ) -> None:
         self._node = node
         self._regions: list[Region] = []
         try:
-            entries = self._expose_each(_flatten(tensors), access, after)
-            self._regions.append(node.expose(name, _manifest.encode(entries)))
+            manifest = self._expose_each(_flatten(tensors), access, after)
+            self._regions.append(node.register(_manifest.encode(manifest)))
+            self._regions[-1]._expose(name, "r", None, replace, self._regions)
         except BaseException:
             self.close()
             raise
-        self.specs = _specs(entries)
+        self.specs = manifest.specs()
 
-    def _expose_each(self, tensors: Mapping[str, object], access: Access, after: object) -> Entries:
+    def _expose_each(self, tensors: Mapping[str, object], access: Access, after: object) -> Manifest:
         # New each time, so that a peer never mixes two sets that had the same name.
         prefix = f"tensors/{os.urandom(8).hex()}"
-        names: dict[Extent, str] = {}  # tied weights share a region
-        memories: dict[str, tuple[Memory, tuple[int, ...]]] = {}
+        memories = _describe(tensors)
         models = Models(tensors.values())
         self._node._models[id(models)] = models
-        for key, tensor in tensors.items():
-            with _naming(key):
-                memory, _ = memories[key] = dense_memory(tensor)
-                where = (memory.address, memory.nbytes)
-                if memory.nbytes and where not in names:
-                    names[where] = f"{prefix}/{len(names)}"
-                    self._regions.append(register(self._node, memory, models=models))
-                    self._regions[-1].expose(names[where], access, after=after)
-        positions = pack_positions(names)
-        return {
-            key: Entry(
-                _spec(memory),
-                names.get((memory.address, memory.nbytes), ""),
-                positions.get(memory.address, 0),
-                order,
-            )
-            for key, (memory, order) in memories.items()
-        }
+        places = dict.fromkeys(memories, (0, 0))
+        for index, (region, names) in enumerate(_register(self._node, memories, models)):
+            self._regions.append(region)
+            try:
+                region._expose(f"{prefix}/{index}", access, after, False, ())
+            except Error as error:
+                raise _named(names[0], error) from None
+            places.update({name: (index, memories[name].address - region._start) for name in names})
+        positions = pack_positions((region._start, region.nbytes) for region in self._regions)
+        forms = {form: n for n, form in enumerate({memory.form for memory in memories.values()})}
+        return Manifest(
+            [
+                (f"{prefix}/{index}", region.nbytes, positions[region._start])
+                for index, region in enumerate(self._regions)
+            ],
+            list(forms),
+            list(memories),
+            [forms[memory.form] for memory in memories.values()],
+            [index for index, _ in places.values()],
+            [offset for _, offset in places.values()],
+        )
 
     def close(self, timeout: float | None = None) -> None:
         """Withdraws all, and waits until nobody reaches them. On BusyError, call again."""
@@ -142,155 +163,149 @@ class RemoteTensors(Closing):
 
     def __init__(
         self,
-        peer: _native.Handle,
         name: str,
-        lookup: Callable[[str], Remote],
+        find_set: Callable[[], Remote],
+        find_regions: Callable[[Sequence[str]], list[Remote]],
         left: Callable[[], float],
     ) -> None:
-        self._peer = peer
-        self._manifest = lookup(name)
-        if self._manifest.nbytes > _manifest.MOST_BYTES:
-            raise _manifest.not_a_set(name)
-        data = bytearray(self._manifest.nbytes)
-        self._manifest.get(data, timeout=left()).wait()
-        self._entries = _manifest.decode(name, data)
-        self._remotes: dict[str, Remote] = {}
-        for key, (spec, region, _, _) in self._entries.items():
-            if region and region not in self._remotes:
-                with _naming(key):
-                    self._remotes[region] = lookup(region)
-            if region and self._remotes[region].nbytes != spec.nbytes:
+        failed = None
+        while True:  # the owner may replace the set meanwhile
+            self._source = find_set()
+            if self._source.nbytes > _manifest.MOST_BYTES:
                 raise _manifest.not_a_set(name)
-        self.specs = _specs(self._entries)
+            data = bytearray(self._source.nbytes)
+            try:
+                self._source.get(data, timeout=left()).wait()
+                self._manifest = manifest = _manifest.decode(name, data)
+                self._remotes = find_regions([region for region, _, _ in manifest.regions])
+                break
+            except (NotFoundError, StaleError):
+                if (any(data[:1]) and data == failed) or not left():
+                    raise
+                failed = data
+        if [each.nbytes for each in self._remotes] != [nbytes for _, nbytes, _ in manifest.regions]:
+            raise _manifest.not_a_set(name)
+        self._indices = dict(zip(manifest.names, range(len(manifest.names))))
+        self.specs = manifest.specs()
+
+    def _match(self, memories: Mapping[str, Memory]) -> dict[str, Memory]:
+        """Those that have to move: not empty, and no mere other name for a pair that moves."""
+        manifest, indices = self._manifest, self._indices
+        pairs: dict[tuple[object, ...], str] = {}
+        strangers = []
+        for name, memory in memories.items():
+            if (index := indices.get(name)) is None:
+                strangers.append(name)
+                continue
+            ours, theirs = memory.form, manifest.forms[manifest.form[index]]
+            if ours.shape != theirs.shape or ours.dtype != theirs.dtype or ours.nbytes != theirs.nbytes:
+                raise refusal(
+                    f"tensor {name!r}: it is {ours.dtype} {ours.shape} here,"
+                    f" and {theirs.dtype} {theirs.shape} at the peer"
+                )
+            there = (manifest.region[index], manifest.offset[index], manifest.form[index])
+            if ours.nbytes:
+                pairs.setdefault((memory.address, ours, there), name)
+        matched = {pair[:2] for pair in pairs} if strangers else ()
+        for name in strangers:  # a checkpoint has a tied tensor only once
+            if (memories[name].address, memories[name].form) not in matched:
+                raise refusal(f"tensor {name!r}: the peer's set has none of that name")
+        return {name: memories[name] for name in pairs.values()}
+
+    def _prepare(self, tensors: Mapping[str, object], models: Models, ways: Sequence[bool]) -> TensorList:
+        manifest, node = self._manifest, self._source._node
+        memories = self._match(_describe(tensors))
+        regions: list[Region] = []
+        puts: list[Copy] = []
+        places = []
+        for number, (region, names) in enumerate(_register(node, memories, models)):
+            regions.append(region)
+            for name in names:
+                memory, index = memories[name], self._indices[name]
+                remote, offset = manifest.region[index], manifest.offset[index]
+                theirs = manifest.forms[manifest.form[index]]
+                position = manifest.regions[remote][2] + offset
+                puts.append(Copy(position, memory.address, theirs, memory.form, name))
+                places.append((number, remote, memory.address - region._start, offset))
+
+        def make_list(verified: frozenset[str]) -> SegmentList:
+            if not puts:
+                return self._source.prepare(bytearray(1), ())
+            blocks = b"".join(_blocks(puts, places, verified))
+            near, far = (tuple(each._handle for each in side) for side in (regions, self._remotes))
+            return SegmentList(node, _native.prepare_blocks(near, far, blocks), common_order(regions))
+
+        lists: dict[frozenset[str], SegmentList] = {}
+        by_way: dict[bool, SegmentList | tuple[int, str]] = {}
+        for put in ways:
+            try:
+                verified = _check_destinations(put, puts, memories)
+            except Error as error:
+                by_way[put] = (error.args[0], str(error))
+                continue
+            by_way[put] = lists[verified] = lists.get(verified) or make_list(verified)
+        return TensorList(by_way, models, bool(memories))
 
     def prepare(self, tensors: Mapping[str, object]) -> TensorList:
         """Checks and registers the tensors once, for many posts."""
         flat = _flatten(tensors)
-        return self._prepare(flat, Models(flat.values()))
-
-    def _prepare(self, tensors: Mapping[str, object], models: Models) -> TensorList:
-        node = self._manifest._node
-        lists: dict[tuple[Extent, str], SegmentList] = {}
-        regions: list[Region] = []
-        puts: list[Copy] = []
-        refusals: dict[bool, tuple[int, str]] = {}  # of a put, and of a get
-        for name, tensor in tensors.items():
-            with _naming(name):
-                memory, order = dense_memory(tensor)
-                if name not in self._entries:
-                    raise refusal("the peer's set has none of that name")
-                spec, remote, position, peers_order = self._entries[name]
-                if _spec(memory) != spec:
-                    raise refusal(
-                        f"it is {memory.dtype} {memory.shape} here,"
-                        f" and {spec.dtype} {spec.shape} at the peer"
-                    )
-                if order != peers_order:
-                    raise refusal(
-                        f"it is stored {_describe_order(order)} here, and"
-                        f" {_describe_order(peers_order)} at the peer: give both one memory format"
-                    )
-                here = (memory.address, memory.nbytes)
-                if not remote or (here, remote) in lists:
-                    continue
-                regions.append(register(node, memory, models=models))
-                lists[here, remote] = self._remotes[remote].prepare(regions[-1])
-            puts.append(Copy(position, memory.address, memory.nbytes, name))
-            if memory.readonly:
-                refusals[False] = (errno.EACCES, f"tensor {name!r}: it is read-only")
-        gets = (Copy(here, there, nbytes, name) for there, here, nbytes, name in puts)
-        for put, copies, where in (True, puts, "at the peer"), (False, gets, "here"):
-            if conflict := find_conflict(copies):
-                sentence = (
-                    f"tensor {conflict[1]!r}: it shares memory with {conflict[0]!r} {where}, and"
-                    " not in the same way at the source, so one would overwrite the other"
-                )
-                refusals[put] = (errno.EINVAL, sentence)
-        return TensorList(self._peer, self._manifest, [*lists.values()], regions, refusals, models)
+        return self._prepare(flat, Models(flat.values()), (False, True))
 
     def put(self, tensors: Mapping[str, object], **options: Unpack[TransferOptions]) -> Request:
-        with self._prepare(_flatten(tensors), Models(())) as prepared:
+        with self._prepare(_flatten(tensors), Models(()), (True,)) as prepared:
             return prepared.put(**options)
 
     def get(self, tensors: Mapping[str, object], **options: Unpack[TransferOptions]) -> Request:
-        with self._prepare(_flatten(tensors), Models(())) as prepared:
+        with self._prepare(_flatten(tensors), Models(()), (False,)) as prepared:
             return prepared.get(**options)
 
     def close(self) -> None:
         """Requests, and lists that were prepared, go on working."""
-        for remote in self._remotes.values():
+        for remote in self._remotes:
             remote.close()
 
 
-def _check_last(tag: int, notification: bytes | None) -> None:
-    """Its post would refuse these too, but only after the tensors had begun to move."""
-    if not 0 <= operator.index(tag) < 2**64:
-        raise OverflowError(f"a tag is an unsigned integer of 64 bits, not {tag}")
-    if notification and len(notification) > (most := _native.MAX_NOTIFICATION):
-        sentence = f"a notification of {len(notification)} bytes is past the limit of {most}"
-        raise make_error(errno.E2BIG, sentence)
+def _check_destinations(put: bool, puts: list[Copy], memories: Mapping[str, Memory]) -> frozenset[str]:
+    """Gives the tensors that have to be verified."""
+    if put:
+        return find_shared(puts, "at the peer")
+    for name, memory in memories.items():
+        if memory.readonly:
+            raise make_error(errno.EACCES, f"tensor {name!r}: it is read-only")
+    gets = [Copy(here, there, ours, theirs, name) for there, here, theirs, ours, name in puts]
+    return find_shared(gets, "here")
+
+
+def _blocks(
+    puts: list[Copy], places: list[tuple[int, int, int, int]], verified: frozenset[str]
+) -> Iterator[bytes]:
+    for (_, _, theirs, ours, name), (local, remote, here, there) in zip(puts, places):
+        flags = _native.VERIFY if name in verified else 0
+        if ours.dense and ours.strides == theirs.strides:
+            yield pack_block(local, remote, here + ours.low, there + ours.low, ours.nbytes, (), flags)
+            continue
+        blocks = tensor_blocks(ours.shape, ours.itemsize, ours.strides, theirs.strides)
+        for near, far, length, dimensions in blocks:
+            yield pack_block(local, remote, here + near, there + far, length, dimensions, flags)
 
 
 class TensorList(Closing):
     """From RemoteTensors.prepare."""
 
     def __init__(
-        self,
-        peer: _native.Handle,
-        manifest: Remote,
-        lists: list[SegmentList],
-        regions: list[Region],
-        refusals: dict[bool, tuple[int, str]],
-        models: Models,
+        self, by_way: dict[bool, SegmentList | tuple[int, str]], models: Models, has_bytes: bool
     ) -> None:
+        self._by_way = by_way  # for a put and for a get: a list, or why it is refused
         self._models = models
-        self._node = manifest._node
-        self._peer = peer
-        self._lists = lists
-        self._by_order: dict[Order, list[_native.Handle]] = {}
-        for one in lists:
-            self._by_order.setdefault(one._order, []).append(one._handle)
-        self._order = common_order(regions)
-        self._refusals = refusals
-        self._nothing = manifest.prepare(bytearray(1), ())
+        self._has_bytes = has_bytes
 
-    def _post(self, put: bool, given: TransferOptions) -> Request:
-        """What concerns the whole goes with an empty transfer, fenced behind the others."""
-        if put in self._refusals:
-            raise make_error(*self._refusals[put])
+    def _post(self, put: bool, options: TransferOptions) -> Request:
+        prepared = self._by_way[put]
+        if isinstance(prepared, tuple):
+            raise make_error(*prepared)
         self._models.check()
-        whole = given.copy()
-        each: TransferOptions = {
-            "after": whole.pop("after", CURRENT),
-            "fence": whole.pop("fence", False),
-            "verify": whole.pop("verify", False),
-            "timeout": whole.get("timeout"),
-            "report": whole.get("report", False),
-            "tag": whole.get("tag", 0),
-        }
-        whole.update({"after": None, "fence": True})
-        last = transfer_options(self._order, **whole)
-        flags, _, tag, notification, _, before = last
-        _check_last(tag, notification)
-        parts: list[_native.Handle] = []
-        tally = Tally(len(self._lists) + 1) if flags & _native.REPORT else None
-        try:
-            for order, lists in self._by_order.items():
-                options = transfer_options(order, **each)
-                _native.post_lists(put, tuple(lists), (*options, tally), parts)
-            if put and notification is not None:
-                # With an empty get, a lost notification would be reported as a get's is.
-                bare = (flags, last[1], tag, None, None, before, tally)
-                parts.append(_native.notify(self._peer, notification, bare))
-            elif flags & _native.REPORT or tag or notification is not None or before or not parts:
-                parts.append(_native.post_prepared(False, self._nothing._handle, (*last, tally)))
-        except BaseException:
-            if parts:
-                posted = Group(self._node, parts)
-                posted.cancel()
-                wait_any([posted])
-            raise
-        return Group(self._node, parts)
+        # With no tensor the list is of the description, which can only be read.
+        return prepared._post(put and self._has_bytes, options)
 
     def put(self, **options: Unpack[TransferOptions]) -> Request:
         return self._post(True, options)
@@ -300,6 +315,7 @@ class TensorList(Closing):
 
     def close(self) -> None:
         """Requests that use it go on."""
-        for one in (*self._lists, self._nothing):
-            one.close()
-        self._lists, self._by_order, self._models = [], {}, Models(())
+        for prepared in self._by_way.values():
+            if isinstance(prepared, SegmentList):
+                prepared.close()
+        self._models = Models(())

@@ -22,11 +22,13 @@ from typing import Any, NamedTuple
 from . import _native
 from ._errors import BusyError, make_error, refusal
 
-Guard = tuple[int, int]  # the address of a word, and the value that it must keep
 Start = tuple[int, int]  # a tensor's storage, and its offset there
 
 _FREEING_METHODS = ("resize_", "_share_fd_cpu_", "_share_filename_cpu_")
 _ANCHORS = "_gpuwire_anchors"
+_MOST_FOLLOWED = 3
+# An anchor has a guard for its storage, and two for each tensor that it follows.
+ANCHORS_A_REGION = (_native.MAX_GUARDS - 1) // (1 + 2 * _MOST_FOLLOWED)
 
 
 class StorageInUse(BusyError, RuntimeError):
@@ -84,7 +86,7 @@ class Models:
     def __init__(self, tensors: Iterable[Any]) -> None:
         self.originals: dict[Start, list[Any]] = {}
         self._replaced = ctypes.c_uint64(0)
-        self.guard: Guard = (ctypes.addressof(self._replaced), 0)
+        self.guard = ctypes.addressof(self._replaced)
         self._holders: list[dict[str, Any]] = []
         self._names: list[str] = []
         self._held: list[Any] = []
@@ -134,25 +136,29 @@ class Anchor:
         fields, storage = _fields(), tensor.untyped_storage()
         if end > storage.data_ptr() + storage.nbytes():
             raise refusal(f"the tensor reaches past its storage of {storage.nbytes()} bytes")
-        followed = [tensor, *(models.originals.get(_start(tensor), ()) if models else ())]
-        if tensor._base is not None:
-            followed.append(tensor._base)
-        followed = followed[: (_native.MAX_GUARDS - 2) // 2]
+        followed = [tensor]
+        if models and models.originals:
+            followed += models.originals.get(_start(tensor), ())
+        if (base := tensor._base) is not None:
+            followed.append(base)
+        del followed[_MOST_FOLLOWED:]
         # torch.utils.swap_tensors refuses a tensor that has a weak reference.
-        self._kept = models, followed, [weakref.ref(each) for each in followed]
-        words = [storage._cdata + fields.data]
+        self._kept = models, followed, [*map(weakref.ref, followed)]
+        self.guards = [storage._cdata + fields.data]  # the addresses of words that must not change
         for each in followed:
-            words += each._cdata + fields.storage, each._cdata + fields.storage_offset
-        self.guards = (*((word, _word(word)) for word in words), *([models.guard] if models else ()))
+            self.guards += each._cdata + fields.storage, each._cdata + fields.storage_offset
 
         self._storage = storage
         self._resizable = ctypes.c_bool.from_address(storage._cdata + fields.resizable)
         attributes = vars(storage)
         anchors = attributes.setdefault(_ANCHORS, {})
-        anchors[id(self)] = any(anchors.values()) or self._resizable.value
+        # Each notes whether the storage was resizable before the first.
+        anchors[id(self)] = self._resizable.value or next(iter(anchors.values()), False)
         self._resizable.value = False
-        for method in _FREEING_METHODS:
-            attributes[method] = functools.partial(_refuse, storage, method, os.getpid())
+        if len(anchors) == 1:
+            pid = os.getpid()
+            for method in _FREEING_METHODS:
+                attributes[method] = functools.partial(_refuse, storage, method, pid)
 
     def __del__(self, key: str = _ANCHORS, methods: Iterable[str] = _FREEING_METHODS) -> None:
         # At exit the module's names may have gone already.
@@ -163,6 +169,13 @@ class Anchor:
             self._resizable.value = was_resizable
             for method in methods:
                 attributes.pop(method, None)
+
+
+def pinned_for(tensors: Iterable[Any]) -> int | None:
+    """The GPU that may be copying to or from these host tensors. Asking costs a driver call each."""
+    cuda = sys.modules["torch"].cuda
+    pinned = cuda.is_initialized() and any(tensor.is_pinned() for tensor in tensors)
+    return int(cuda.current_device()) if pinned else None
 
 
 def gpus_in_use() -> list[int]:

@@ -38,7 +38,6 @@ CONVERTER(as_node, NODE)
 CONVERTER(as_region, REGION)
 CONVERTER(as_peer, PEER)
 CONVERTER(as_remote, REMOTE)
-CONVERTER(as_list, LIST)
 CONVERTER(as_request, REQUEST)
 CONVERTER(as_job, JOB)
 
@@ -322,8 +321,6 @@ static void deallocate(PyObject *object)
     Py_XDECREF((PyObject *)handle->peer);
     if (handle->kind == PEER)
         Py_XDECREF(handle->as_peer.lost);
-    if (handle->kind == REQUEST)
-        Py_XDECREF(handle->as_request.tally);
     if (handle->node != handle)
         Py_XDECREF((PyObject *)handle->node);
     PyObject_Free(object);

@@ -46,7 +46,6 @@ struct handle {
             TAILQ_ENTRY(handle) link;
             uint64_t fences; /* of its peer, when it was posted */
             uint64_t tag;    /* the program's; the library has the handle's address */
-            PyObject *tally; /* what the reports of its set are gathered in, or NULL */
             bool fenced;
             bool reports; /* then it is held until its event is read */
             bool running;
@@ -75,7 +74,6 @@ int as_node(PyObject *object, void *handle);
 int as_region(PyObject *object, void *handle);
 int as_peer(PyObject *object, void *handle);
 int as_remote(PyObject *object, void *handle);
-int as_list(PyObject *object, void *handle);
 int as_request(PyObject *object, void *handle);
 int as_job(PyObject *object, void *handle);
 int as_any(PyObject *object, void *handle);
@@ -107,12 +105,33 @@ struct call {
 bool call_begin(struct call *call, struct handle *const *handles, size_t count);
 void call_end(struct call *call);
 
+/* In prepare.c. Packed blocks name their regions and remotes by their places in two tuples. */
+struct blocks {
+    PyObject *regions;
+    PyObject *remotes;
+    const void *packed;
+    Py_ssize_t size;
+    /* Set by blocks_read. */
+    void *rows; /* with pointers; the caller frees it, even after a failure */
+    size_t count;
+    struct handle **handles; /* the regions, then the remotes */
+    size_t handle_count;
+};
+
+#define BLOCKS_FORMAT "O!O!y#"
+#define BLOCKS_ARGUMENTS(blocks)                                                          \
+    &PyTuple_Type, &(blocks).regions, &PyTuple_Type, &(blocks).remotes, &(blocks).packed, \
+        &(blocks).size
+
+/* A row is a struct gw_block, or a struct gw_layer, which starts with one. */
+bool blocks_read(struct blocks *blocks, size_t row_size);
+
 /* In request.c. */
 void request_track(struct handle *request);
 void request_untrack(struct handle *request);
 void requests_reap(struct handle *node, bool all);
 
-/* For a GW_EVENT_DONE, `dropped` if the program will not see it: its fields, and tally or None. */
+/* For a GW_EVENT_DONE, `dropped` if the program will not see it: its fields. */
 PyObject *request_reported(const struct gw_request_info *info, bool dropped);
 
 #endif

@@ -92,8 +92,8 @@ static bool add_contents(PyObject *module)
         CONSTANT(VERIFY),       CONSTANT(PATH_DIRECT),     CONSTANT(PATH_STAGED),
         CONSTANT(EVENT_GONE),   CONSTANT(EVENT_CONNECTED), CONSTANT(EVENT_NOTIFICATION),
         CONSTANT(EVENT_DONE),   CONSTANT(LOG_OFF),         CONSTANT(LOG_WARN),
-        CONSTANT(LOG_INFO),     CONSTANT(LOG_DEBUG),       CONSTANT(MAX_NOTIFICATION),
-        CONSTANT(PLAINTEXT),    CONSTANT(MAX_GUARDS),
+        CONSTANT(LOG_INFO),     CONSTANT(LOG_DEBUG),       CONSTANT(MAX_DIMENSIONS),
+        CONSTANT(MAX_BLOCKS),   CONSTANT(PLAINTEXT),       CONSTANT(MAX_GUARDS),
     };
     PyMethodDef *const tables[] = {
         handle_functions, array_functions,  device_functions,  log_functions,  node_functions,

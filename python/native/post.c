@@ -7,7 +7,6 @@ struct options {
     struct gw_stream after[GW_MAX_AFTER];
     struct optional_stream before;
     uint64_t tag;
-    PyObject *tally;
 };
 
 struct array {
@@ -40,10 +39,9 @@ static int as_options(PyObject *object, void *options)
     Py_ssize_t length;
 
     *wanted = (struct gw_transfer_options){.size = sizeof *wanted};
-    found->tally = NULL;
-    if (!PyArg_ParseTuple(object, "IiO&z#O&O&|O", &wanted->flags, &wanted->timeout_ms, as_u64,
+    if (!PyArg_ParseTuple(object, "IiO&z#O&O&", &wanted->flags, &wanted->timeout_ms, as_u64,
                           &found->tag, &wanted->notification, &length, as_after, found, as_stream,
-                          &found->before, &found->tally))
+                          &found->before))
         return 0;
     wanted->notification_length = (size_t)length;
     wanted->before = found->before.given;
@@ -65,11 +63,9 @@ static bool pass_fence(struct handle *peer)
 }
 
 /* The last handle leads to the peer. */
-static struct handle *request_new(struct handle *const *handles, size_t count,
+static struct handle *request_new(struct handle *const *handles, size_t count, PyObject *keep,
                                   const struct options *options)
 {
-    /* A list may be closed while its request runs, so the request keeps the regions itself. */
-    PyObject *keep = handles[0]->kind == REGION ? (PyObject *)handles[0] : handles[0]->keep;
     struct handle *request = handle_new(REQUEST, handles[count - 1], keep);
 
     if (!request)
@@ -77,8 +73,6 @@ static struct handle *request_new(struct handle *const *handles, size_t count,
     request->as_request.tag = options->tag;
     request->as_request.fenced = options->wanted.flags & GW_FENCE;
     request->as_request.reports = options->wanted.flags & GW_REPORT;
-    request->as_request.tally = options->tally;
-    Py_XINCREF(options->tally);
     /* Another thread may read its event before the post returns. */
     if (request->as_request.reports)
         handle_hold(request);
@@ -133,10 +127,13 @@ static PyObject *request_posted(struct handle *request)
 }
 
 static struct handle *post_begin(struct call *call, struct handle *const *handles, size_t count,
-                                 const struct options *options)
+                                 PyObject *regions, const struct options *options)
 {
+    if (!node_takes_posts(handles[0]->node))
+        return NULL;
+    /* A list may be closed while its request runs, so the request keeps the regions itself. */
     struct handle *request =
-        node_takes_posts(handles[0]->node) ? request_new(handles, count, options) : NULL;
+        request_new(handles, count, regions ? regions : handles[0]->keep, options);
     if (!request)
         return NULL;
     if (posting_begin(call, handles, count, request))
@@ -166,7 +163,7 @@ DEFINE(post_segments)
     if (!PyArg_ParseTuple(arguments, "pO&O&y#O&", &put, as_region, &pair[0], as_remote, &pair[1],
                           &segments.at, &segments.size, as_options, &options))
         return NULL;
-    struct handle *request = post_begin(&call, pair, 2, &options);
+    struct handle *request = post_begin(&call, pair, 2, (PyObject *)pair[0], &options);
     if (!request)
         return NULL;
     int status =
@@ -182,18 +179,23 @@ DEFINE(post_prepared)
     struct handle *plan;
     struct array local = {0};
     struct array remote = {0};
+    Py_ssize_t first_layer = 0;
+    Py_ssize_t layer_count = 0;
     struct options options;
     struct call call;
     int put;
 
-    if (!PyArg_ParseTuple(arguments, "pO&O&|y#y#", &put, as_any, &plan, as_options, &options,
-                          &local.at, &local.size, &remote.at, &remote.size))
+    if (!PyArg_ParseTuple(arguments, "pO&O&|y#y#nn", &put, as_any, &plan, as_options, &options,
+                          &local.at, &local.size, &remote.at, &remote.size, &first_layer,
+                          &layer_count))
         return NULL;
     if (plan->kind != (remote.at ? LAYOUT : LIST))
         return PyErr_Format(PyExc_TypeError, "a list, or a layout and pages, is needed");
     if (local.size != remote.size)
         return fail(-EINVAL, "there must be as many local pages as remote pages");
-    struct handle *request = post_begin(&call, &plan, 1, &options);
+    options.wanted.first_layer = (size_t)first_layer;
+    options.wanted.layer_count = (size_t)layer_count;
+    struct handle *request = post_begin(&call, &plan, 1, NULL, &options);
     if (!request)
         return NULL;
     gw_request **made = (gw_request **)&request->pointer;
@@ -206,59 +208,33 @@ DEFINE(post_prepared)
     return post_end(&call, request, status);
 }
 
-/* Appends the requests to `posted`, and stops at the first that is refused. */
-static PyObject *post_lists(bool put, struct handle **lists, struct handle **requests, size_t count,
-                            struct options *options, PyObject *posted)
+static PyObject *post_blocks(bool put, const struct blocks *blocks, struct options *options)
 {
     struct call call;
-    size_t made = 0;
-    size_t taken = 0;
-    int status = 0;
+    struct handle *request =
+        post_begin(&call, blocks->handles, blocks->handle_count, blocks->regions, options);
 
-    while (made < count && (requests[made] = request_new(&lists[made], 1, options)))
-        made++;
-    if (made == count && posting_begin(&call, lists, count, requests[0])) {
-        while (taken < count && status == 0) {
-            status = (put ? gw_put_list : gw_get_list)(lists[taken]->pointer,
-                                                       options_for(requests[taken], options),
-                                                       (gw_request **)&requests[taken]->pointer);
-            taken += status == 0;
-        }
-        posting_end(&call, requests[0]);
-    }
-    bool listed = true;
-    for (size_t i = 0; i < taken; i++)
-        listed &= PyList_Append(posted, request_posted(requests[i])) == 0;
-    PyObject *result = listed && (taken == count || status) ? outcome(status) : NULL;
-    for (size_t i = taken; i < made; i++)
-        handle_let_go(requests[i]);
-    for (size_t i = 0; i < made; i++)
-        Py_DECREF((PyObject *)requests[i]);
-    return result;
+    if (!request)
+        return NULL;
+    int status = (put ? gw_put_blocks : gw_get_blocks)(blocks->rows, blocks->count,
+                                                       options_for(request, options),
+                                                       (gw_request **)&request->pointer);
+    return post_end(&call, request, status);
 }
 
-/* The GIL is released once for all: beside a busy thread, taking it back costs milliseconds. */
-DEFINE(post_lists)
+DEFINE(post_blocks)
 {
-    PyObject *lists;
-    PyObject *posted;
+    struct blocks blocks = {0};
     struct options options;
+    PyObject *request = NULL;
     int put;
 
-    if (!PyArg_ParseTuple(arguments, "pO!O&O!", &put, &PyTuple_Type, &lists, as_options, &options,
-                          &PyList_Type, &posted))
-        return NULL;
-    Py_ssize_t count = PyTuple_Size(lists);
-    if (count == 0)
-        return fail(-EINVAL, "there is no list to post");
-    struct handle **handles = PyMem_Malloc(2 * (size_t)count * sizeof(void *));
-    if (!handles)
-        return PyErr_NoMemory();
-    PyObject *result = NULL;
-    if (as_each(lists, as_list, handles) && node_takes_posts(handles[0]->node))
-        result = post_lists(put, handles, handles + count, (size_t)count, &options, posted);
-    PyMem_Free(handles);
-    return result;
+    if (PyArg_ParseTuple(arguments, "p" BLOCKS_FORMAT "O&", &put, BLOCKS_ARGUMENTS(blocks),
+                         as_options, &options) &&
+        blocks_read(&blocks, sizeof(struct gw_block)))
+        request = post_blocks(put, &blocks, &options);
+    PyMem_Free(blocks.rows);
+    return request;
 }
 
 DEFINE(notify)
@@ -271,7 +247,7 @@ DEFINE(notify)
     if (!PyArg_ParseTuple(arguments, "O&y#O&", as_peer, &peer, &bytes.at, &bytes.size, as_options,
                           &options))
         return NULL;
-    struct handle *request = post_begin(&call, &peer, 1, &options);
+    struct handle *request = post_begin(&call, &peer, 1, NULL, &options);
     if (!request)
         return NULL;
     int status = gw_notify(peer->pointer, bytes.at, (size_t)bytes.size,
@@ -280,5 +256,5 @@ DEFINE(notify)
 }
 
 PyMethodDef post_functions[] = {
-    FUNCTION(post_segments), FUNCTION(post_prepared), FUNCTION(post_lists), FUNCTION(notify), {0},
+    FUNCTION(post_segments), FUNCTION(post_prepared), FUNCTION(post_blocks), FUNCTION(notify), {0},
 };

@@ -24,46 +24,73 @@ DEFINE(prepare_list)
     return handle_made(list, status);
 }
 
-/* `handles` has the regions, then the remotes. */
-static PyObject *prepare_layout(struct handle **handles, void **pointers, size_t pairs,
-                                PyObject *regions, uint64_t page_size)
+bool blocks_read(struct blocks *blocks, size_t row_size)
 {
+    size_t regions = (size_t)PyTuple_Size(blocks->regions);
+    size_t remotes = (size_t)PyTuple_Size(blocks->remotes);
+
+    blocks->count = (size_t)blocks->size / row_size;
+    blocks->handle_count = regions + remotes;
+    if (blocks->count == 0)
+        return fail(-EINVAL, "at least one block, or pair of regions, is needed");
+    blocks->rows = PyMem_Malloc((size_t)blocks->size + blocks->handle_count * sizeof(void *));
+    if (!blocks->rows)
+        return PyErr_NoMemory();
+    memcpy(blocks->rows, blocks->packed, blocks->count * row_size);
+    blocks->handles = (struct handle **)((char *)blocks->rows + blocks->count * row_size);
+    if (!as_each(blocks->regions, as_region, blocks->handles) ||
+        !as_each(blocks->remotes, as_remote, blocks->handles + regions))
+        return false;
+
+    /* A pointer that is freed after this is found out by call_begin, as a closed handle. */
+    for (size_t i = 0; i < blocks->count; i++) {
+        struct gw_block *block = (struct gw_block *)((char *)blocks->rows + i * row_size);
+        if ((uintptr_t)block->local >= regions || (uintptr_t)block->remote >= remotes)
+            return fail(-EINVAL, "a block names a region that was not given");
+        block->local = blocks->handles[(uintptr_t)block->local]->pointer;
+        block->remote = blocks->handles[regions + (uintptr_t)block->remote]->pointer;
+    }
+    return true;
+}
+
+static PyObject *prepare(struct blocks *blocks, enum kind kind)
+{
+    struct handle *made =
+        handle_new(kind, blocks->handles[blocks->handle_count - 1], blocks->regions);
     struct call call;
 
-    struct handle *layout = handle_new(LAYOUT, handles[pairs], regions);
-    if (!layout || !call_begin(&call, handles, 2 * pairs)) {
-        Py_XDECREF((PyObject *)layout);
+    if (!made || !call_begin(&call, blocks->handles, blocks->handle_count)) {
+        Py_XDECREF((PyObject *)made);
         return NULL;
     }
-    for (size_t i = 0; i < 2 * pairs; i++)
-        pointers[i] = handles[i]->pointer;
-    int status = gw_prepare_layout((gw_region **)pointers, (gw_remote **)pointers + pairs, pairs,
-                                   page_size, (gw_layout **)&layout->pointer);
+    int status = kind == LIST
+                     ? gw_prepare_blocks(blocks->rows, blocks->count, (gw_list **)&made->pointer)
+                     : gw_prepare_layers(blocks->rows, blocks->count, (gw_layout **)&made->pointer);
     call_end(&call);
-    return handle_made(layout, status);
+    return handle_made(made, status);
 }
 
-DEFINE(prepare_layout)
+static PyObject *parse_and_prepare(PyObject *arguments, enum kind kind, size_t row_size)
 {
-    PyObject *regions;
-    PyObject *remotes;
-    uint64_t page_size;
+    struct blocks blocks = {0};
+    PyObject *made = NULL;
 
-    if (!PyArg_ParseTuple(arguments, "O!O!O&:prepare_layout", &PyTuple_Type, &regions,
-                          &PyTuple_Type, &remotes, as_u64, &page_size))
-        return NULL;
-    Py_ssize_t pairs = PyTuple_Size(regions);
-    if (pairs == 0 || pairs != PyTuple_Size(remotes))
-        return fail(-EINVAL, "a layout needs as many remotes as local regions, and at least one");
-    struct handle **handles = PyMem_Malloc(4 * (size_t)pairs * sizeof(void *));
-    if (!handles)
-        return PyErr_NoMemory();
-    PyObject *layout = NULL;
-    if (as_each(regions, as_region, handles) && as_each(remotes, as_remote, handles + pairs))
-        layout = prepare_layout(handles, (void **)handles + 2 * pairs, (size_t)pairs, regions,
-                                page_size);
-    PyMem_Free(handles);
-    return layout;
+    if (PyArg_ParseTuple(arguments, BLOCKS_FORMAT, BLOCKS_ARGUMENTS(blocks)) &&
+        blocks_read(&blocks, row_size))
+        made = prepare(&blocks, kind);
+    PyMem_Free(blocks.rows);
+    return made;
 }
 
-PyMethodDef prepare_functions[] = {FUNCTION(prepare_list), FUNCTION(prepare_layout), {0}};
+DEFINE(prepare_blocks)
+{
+    return parse_and_prepare(arguments, LIST, sizeof(struct gw_block));
+}
+
+DEFINE(prepare_layers)
+{
+    return parse_and_prepare(arguments, LAYOUT, sizeof(struct gw_layer));
+}
+
+PyMethodDef prepare_functions[] = {
+    FUNCTION(prepare_list), FUNCTION(prepare_blocks), FUNCTION(prepare_layers), {0}};

@@ -1,14 +1,27 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "handle.h"
 
-static bool read_guards(PyObject *tuple, struct gw_guard *guards, size_t *count)
+/* Each word must keep the value that it has now. */
+static bool read_guards(PyObject *words, struct gw_guard *guards, size_t *count)
 {
-    *count = (size_t)PyTuple_Size(tuple);
-    for (size_t i = 0; i < *count && i < GW_MAX_GUARDS; i++)
-        if (!PyArg_Parse(PyTuple_GetItem(tuple, (Py_ssize_t)i), "(O&O&)", as_pointer,
-                         &guards[i].word, as_u64, &guards[i].value))
+    *count = (size_t)PyTuple_Size(words);
+    for (size_t i = 0; i < *count && i < GW_MAX_GUARDS; i++) {
+        if (!as_pointer(PyTuple_GetItem(words, (Py_ssize_t)i), &guards[i].word))
             return false;
+        guards[i].value = *guards[i].word;
+    }
     return true;
+}
+
+DEFINE(region_extent)
+{
+    void *memory;
+    uint64_t length;
+
+    if (!PyArg_ParseTuple(arguments, "O&O&", as_pointer, &memory, as_u64, &length))
+        return NULL;
+    int status = gw_region_extent(memory, length, &length);
+    return status ? outcome(status) : PyLong_FromUnsignedLongLong(length);
 }
 
 DEFINE(register)
@@ -62,17 +75,20 @@ DEFINE(expose)
     struct handle *region;
     const char *name;
     unsigned access;
+    int replaces;
     struct call call;
 
-    if (!PyArg_ParseTuple(arguments, "O&sIO&:expose", as_region, &region, &name, &access, as_stream,
-                          &after) ||
+    if (!PyArg_ParseTuple(arguments, "O&sIO&p:expose", as_region, &region, &name, &access,
+                          as_stream, &after, &replaces) ||
         !call_begin(&call, &region, 1))
         return NULL;
-    int status = gw_expose_after(region->pointer, name, access, after.given);
+    int status = (replaces ? gw_expose_replace : gw_expose_after)(region->pointer, name, access,
+                                                                  after.given);
     call_end(&call);
     if (status == 0)
         handle_hold(region);
     return outcome(status);
 }
 
-PyMethodDef region_functions[] = {FUNCTION(register), FUNCTION(region_info), FUNCTION(expose), {0}};
+PyMethodDef region_functions[] = {
+    FUNCTION(register), FUNCTION(region_extent), FUNCTION(region_info), FUNCTION(expose), {0}};

@@ -131,36 +131,6 @@ DEFINE(wait)
     return status ? raise_failure(request, status, cause) : PyBool_FromLong(true);
 }
 
-/* As a wait for each of these, which have ended, but it keeps the GIL. Raises the first failure. */
-DEFINE(collect)
-{
-    PyObject *requests;
-    struct handle *request = NULL;
-    PyObject *cause = NULL;
-    int first = 0;
-    bool reap_all = false;
-
-    if (!PyArg_ParseTuple(arguments, "O!", &PyTuple_Type, &requests))
-        return NULL;
-    for (Py_ssize_t i = 0; i < PyTuple_Size(requests); i++) {
-        if (!as_request(PyTuple_GetItem(requests, i), &request) || !handle_usable(request)) {
-            Py_XDECREF(cause);
-            return NULL;
-        }
-        int status = gw_wait(request->pointer, 0);
-        if (status && !first) {
-            first = status;
-            if (!(cause = PyBytes_FromString(gw_last_error())))
-                return NULL;
-        }
-        if (status != -EINPROGRESS)
-            reap_all |= conclude(request, status);
-    }
-    if (request)
-        requests_reap(request->node, reap_all);
-    return first ? raise_failure(request, first, cause) : outcome(0);
-}
-
 /* Sets those that have ended to NULL, and counts them. */
 static size_t strike_out_ended(gw_request **pointers, size_t count)
 {
@@ -253,7 +223,6 @@ static PyObject *describe(const struct handle *request, const struct gw_request_
 PyObject *request_reported(const struct gw_request_info *info, bool dropped)
 {
     struct handle *request = (struct handle *)(uintptr_t)info->tag;
-    PyObject *tally = request->as_request.tally;
 
     Py_INCREF((PyObject *)request);
     handle_let_go(request);
@@ -261,7 +230,7 @@ PyObject *request_reported(const struct gw_request_info *info, bool dropped)
         note_lost(request, info->status, info->error);
     else if (conclude(request, info->status))
         requests_reap(request->node, true);
-    PyObject *report = Py_BuildValue("NO", describe(request, info), tally ? tally : Py_None);
+    PyObject *report = describe(request, info);
     Py_DECREF((PyObject *)request);
     return report;
 }
@@ -280,6 +249,5 @@ DEFINE(request_info)
 }
 
 PyMethodDef request_functions[] = {
-    FUNCTION(wait),   FUNCTION(collect),      FUNCTION(wait_any),
-    FUNCTION(cancel), FUNCTION(request_info), {0},
+    FUNCTION(wait), FUNCTION(wait_any), FUNCTION(cancel), FUNCTION(request_info), {0},
 };

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-#include "api/counters.h"
-
+#include "base/error.h"
 #include "base/sized.h"
+#include "core/node/node.h"
+#include "core/node/transport.h"
 
 static void add(struct gw_counters *sum, const struct gw_counters *part)
 {
@@ -26,8 +27,8 @@ int gw_counters(gw_node *node, enum gw_transport transport, enum gw_path path,
     gw_lock(node);
     for (enum gw_transport each = 0; each < GW_TRANSPORTS; each++)
         for (enum gw_path way = 0; way < GW_PATHS; way++)
-            if (gw_transport_allows(transport, each) && (!path || path == way))
-                add(&sum, gw_counters_of(node, each, way));
+            if ((!transport || transport == each) && (!path || path == way))
+                add(&sum, &node->counters[each][way]);
     gw_unlock(node);
     return gw_sized_write(counters, &sum, sizeof sum, "gw_counters");
 }

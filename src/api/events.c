@@ -2,13 +2,17 @@
 #include "api/events.h"
 
 #include "base/clock.h"
+#include "base/dlist.h"
+#include "base/error.h"
+#include "core/node/node.h"
 #include "core/node/peer.h"
-#include "core/request/notify.h"
 #include "core/request/request.h"
+#include "core/request/state.h"
+#include "core/session/connection.h"
+#include "core/session/notification.h"
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/eventfd.h>
 
 /* What the caller gets: a copy that needs nothing of the node. */
 struct taken {
@@ -16,26 +20,6 @@ struct taken {
     struct gw_request_info request;
     _Alignas(max_align_t) char bytes[];
 };
-
-void gw_event_queue(gw_node *node, struct gw_event_entry *entry, enum gw_event_type type)
-{
-    entry->type = type;
-    gw_dlist_append(&node->events, &entry->link);
-    if (node->events.count == 1)
-        eventfd_write(node->event_fd, 1);
-    gw_announce_locked(node);
-}
-
-void gw_event_unqueue(gw_node *node, struct gw_event_entry *entry)
-{
-    eventfd_t unused;
-
-    if (!entry->link.list)
-        return;
-    gw_dlist_remove(&entry->link);
-    if (node->events.count == 0)
-        eventfd_read(node->event_fd, &unused);
-}
 
 static struct taken describe(struct gw_event_entry *entry)
 {
@@ -87,7 +71,7 @@ static void consume(gw_node *node, struct gw_event_entry *entry)
 {
     gw_event_unqueue(node, entry);
     if (entry->type == GW_EVENT_CONNECTED)
-        GW_CONTAINER_OF(entry, gw_peer, connected_event)->known = true;
+        gw_connection_make_known(GW_CONTAINER_OF(entry, gw_peer, connected_event));
     else if (entry->type == GW_EVENT_NOTIFICATION)
         gw_notification_consume(GW_CONTAINER_OF(entry, struct gw_notification, event));
     else if (entry->type == GW_EVENT_DONE)

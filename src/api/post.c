@@ -1,64 +1,92 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* The calls that post a request. Whatever can be seen to be wrong is refused here. */
 #include "base/clock.h"
+#include "base/dlist.h"
+#include "base/error.h"
 #include "base/numbers.h"
 #include "base/sized.h"
+#include "core/node/node.h"
 #include "core/node/peer.h"
 #include "core/node/region.h"
 #include "core/node/stream_event.h"
 #include "core/node/validity.h"
-#include "core/request/fallback.h"
+#include "core/plan/plan.h"
+#include "core/request/prepared.h"
 #include "core/request/request.h"
-#include "transports/ipc/copy_engine.h"
-#include "transports/ipc/mapping.h"
+#include "core/request/route.h"
+#include "core/request/state.h"
+#include "memory/memory.h"
 
-#include <stdlib.h>
+#define ROUTING_PATIENCE GW_SECOND
 
-#define MAPPING_PATIENCE GW_SECOND
-
-struct work {
-    gw_peer *peer;
-    struct gw_plan *plan;
-    struct gw_segments segments;
-    bool put;
-};
-
-static int check_options(const struct gw_transfer_options *options)
+static int read_options(const struct gw_transfer_options *given,
+                        struct gw_transfer_options *options)
 {
+    int status = gw_sized_read(options, sizeof *options, given, "gw_transfer_options");
+
+    if (status)
+        return status;
     if (options->flags & ~(unsigned)(GW_FENCE | GW_REPORT | GW_VERIFY))
         return gw_fail(-EINVAL, "the transfer flags 0x%x are unknown", options->flags);
-    if (options->notification_length > GW_MAX_NOTIFICATION)
-        return gw_fail(-E2BIG, "a notification of %zu bytes is past the limit of %d",
-                       options->notification_length, GW_MAX_NOTIFICATION);
-    if (options->notification_length && !options->notification)
-        return gw_fail(-EINVAL, "the notification has a length, but its bytes are NULL");
     if (options->after_count > GW_MAX_AFTER)
         return gw_fail(-E2BIG, "%zu streams to follow are more than the limit of %d",
                        options->after_count, GW_MAX_AFTER);
     return gw_timeout_check(options->timeout_ms);
 }
 
+static int check_notification(const struct gw_transfer_options *options)
+{
+    if (options->notification_length > GW_MAX_NOTIFICATION)
+        return gw_fail(-E2BIG, "a notification of %zu bytes is past the limit of %d",
+                       options->notification_length, GW_MAX_NOTIFICATION);
+    if (options->notification_length && !options->notification)
+        return gw_fail(-EINVAL, "the notification has a length, but its bytes are NULL");
+    return 0;
+}
+
+static int take_plan(gw_request *request, const struct gw_transfer_options *options,
+                     const struct gw_pages *pages)
+{
+    const struct gw_prepared *prepared = request->prepared;
+    size_t first = options->first_layer;
+
+    if (!pages && (first || options->layer_count))
+        return gw_fail(-EINVAL, "only a layout has layers");
+    if (!prepared)
+        return 0;
+    if (first >= prepared->pair_count || options->layer_count > prepared->pair_count - first)
+        return gw_fail(-ERANGE, "the layers from %zu on lie outside a layout of %zu", first,
+                       prepared->pair_count);
+    request->first_pair = first;
+    request->end_pair = options->layer_count ? first + options->layer_count : prepared->pair_count;
+    if (pages)
+        return gw_plan_pages(&request->plan, prepared->layers, first, request->end_pair, *pages);
+    request->plan = prepared->plan;
+    return 0;
+}
+
 /* Revocations of stale regions are queued before the notification, so they reach the peer first. */
 static int validate_memory(const gw_request *request)
 {
-    for (size_t i = 0; request->plan && i < request->plan->pair_count; i++)
-        gw_region_validate(request->plan->pairs[i].local, GW_END_MAPPINGS);
+    const gw_region *valid = NULL;
+
+    for (size_t i = request->first_pair; i < request->end_pair; i++)
+        gw_region_validate_next(request->prepared->pairs[i].local, GW_END_MAPPINGS, &valid);
     return request->notifies ? gw_exported_regions_validate(request->peer->node, GW_END_MAPPINGS)
                              : 0;
 }
 
 /* Once a stream is held, the driver may block the calls that map a peer's memory. */
-static void wait_for_mappings(const gw_request *request)
+static void wait_for_routes(gw_request *request)
 {
     gw_peer *peer = request->peer;
-    int64_t deadline = gw_now() + MAPPING_PATIENCE;
-    const char *why;
+    int64_t deadline = gw_now() + ROUTING_PATIENCE;
+    struct gw_dlist *unused;
 
     gw_lock(peer->node);
-    while (peer->state == GW_PEER_CONNECTED && peer->transport == GW_TRANSPORT_LOCAL &&
-           (peer->unrouted.first ||
-            (request->plan && gw_mapping_fallback_reason(request->plan, &why) == -EINPROGRESS)) &&
-           gw_condition_wait(&peer->node->changed, &peer->node->lock, deadline))
+    while (peer->state == GW_PEER_CONNECTED &&
+           (peer->unrouted || gw_route_request(request, &unused) == -EINPROGRESS) &&
+           gw_wait_locked(peer->node, deadline))
         continue;
     gw_unlock(peer->node);
 }
@@ -67,7 +95,8 @@ static void wait_for_mappings(const gw_request *request)
 static int order_with_streams(gw_request *request, const struct gw_transfer_options *options)
 {
     const struct gw_device *nearby =
-        request->plan ? &request->plan->pairs[0].local->placement.device : NULL;
+        request->prepared ? &request->prepared->pairs[request->first_pair].local->placement.device
+                          : NULL;
     struct gw_device device;
     int status = 0;
 
@@ -78,7 +107,7 @@ static int order_with_streams(gw_request *request, const struct gw_transfer_opti
     status = gw_stream_device(options->before, nearby, &device);
     if (status)
         return status;
-    wait_for_mappings(request);
+    wait_for_routes(request);
     request->wait_ops = gw_memory_ops(device.kind);
     return request->wait_ops->stream_wait(device.index, options->before->handle,
                                           &request->stream_wait);
@@ -87,16 +116,16 @@ static int order_with_streams(gw_request *request, const struct gw_transfer_opti
 static int admit_locked(gw_request *request)
 {
     const gw_node *node = request->peer->node;
+    struct gw_dlist *unused;
 
     int status = gw_peer_check(request->peer);
-    if (status == 0 && request->plan)
-        status = gw_plan_check(request->plan, request->put, request->verifies);
-    if (status == 0 && node->request_count >= node->max_requests)
-        status =
-            gw_fail(-EAGAIN, "the queue is full: %zu requests are running or have an unread event",
-                    node->request_count);
-    if (status == 0 && request->plan)
-        status = gw_route_choose(request, true);
+    if (status || (status = gw_request_check(request)))
+        return status;
+    if (node->request_count >= node->max_requests)
+        return gw_fail(-EAGAIN,
+                       "the queue is full: %zu requests are running or have an unread event",
+                       node->request_count);
+    status = gw_route_request(request, &unused);
     return status == -EINPROGRESS ? 0 : status;
 }
 
@@ -111,41 +140,34 @@ static int start(gw_request *request, const struct gw_transfer_options *options,
     status = admit_locked(request);
     if (status == 0)
         gw_request_start(request, options->timeout_ms, handle_wanted);
-    struct gw_ipc_engine *engine = status ? NULL : request->route.engine;
-    struct gw_slice *slice = status ? NULL : gw_slice_for_poster(request);
+    struct gw_caller_path *path = status ? NULL : request->route.caller_path;
     gw_unlock(node);
-
-    /* What is quick is started here and now, since waking another thread takes longer. */
-    if (engine)
-        gw_ipc_progress(engine);
-    if (slice)
-        gw_mapping_move(slice);
+    if (path)
+        path->progress(path);
     return status;
 }
 
-/* Takes over a layout's segments, whatever the result. */
-static int post(struct work work, const struct gw_transfer_options *options, gw_request **handle)
+/* `prepared` is NULL for a bare notification, and `pages` for all but a layout. */
+static int post(gw_peer *peer, struct gw_prepared *prepared, const struct gw_pages *pages, bool put,
+                const struct gw_transfer_options *options, gw_request **handle)
 {
-    gw_request *request = NULL;
+    int status = check_notification(options);
 
-    int status = check_options(options);
-    if (status == 0)
-        request = gw_request_create(work.peer, options->notification, options->notification_length);
-    if (!request) {
-        if (work.plan && work.plan->page_size)
-            free(work.segments.at);
-        return status ? status : gw_fail_memory();
-    }
-    request->plan = work.plan;
-    request->segments = work.segments;
-    request->bytes = work.plan ? work.segments.bytes * work.plan->pair_count : 0;
-    request->put = work.put;
+    if (status)
+        return status;
+    gw_request *request =
+        gw_request_create(peer, options->notification, options->notification_length);
+    if (!request)
+        return gw_fail_memory();
+    request->prepared = prepared;
+    request->put = put;
     request->fenced = options->flags & GW_FENCE;
     request->verifies = options->flags & GW_VERIFY;
     request->reports = !handle || options->flags & GW_REPORT;
     request->tag = options->tag;
-
-    status = start(request, options, handle != NULL);
+    status = take_plan(request, options, pages);
+    if (status == 0)
+        status = start(request, options, handle != NULL);
     if (status)
         gw_request_destroy(request);
     else if (handle)
@@ -153,86 +175,85 @@ static int post(struct work work, const struct gw_transfer_options *options, gw_
     return status;
 }
 
-static int read_options(const struct gw_transfer_options *given, struct gw_transfer_options *ours)
+static int post_prepared(void *handle, const struct gw_pages *pages, bool put,
+                         const struct gw_transfer_options *options, gw_request **request)
 {
-    return gw_sized_read(ours, sizeof *ours, given, "gw_transfer_options");
-}
-
-static int post_list(struct gw_plan *plan, bool put, const struct gw_transfer_options *options,
-                     gw_request **request)
-{
+    struct gw_prepared *prepared = handle;
     struct gw_transfer_options wanted;
 
-    if (!plan)
-        return gw_fail(-EINVAL, "the list is NULL");
+    if (!prepared)
+        return gw_fail(-EINVAL, "the %s is NULL", pages ? "layout" : "list");
     int status = read_options(options, &wanted);
-    return status ? status
-                  : post((struct work){plan->peer, plan, plan->segments, put}, &wanted, request);
+    return status ? status : post(prepared->peer, prepared, pages, put, &wanted, request);
 }
 
-int gw_put_list(gw_list *list, const struct gw_transfer_options *options, gw_request **request)
+static int post_once(struct gw_prepared *prepared, bool put,
+                     const struct gw_transfer_options *options, gw_request **request)
 {
-    return post_list((struct gw_plan *)list, true, options, request);
-}
+    int status = post_prepared(prepared, NULL, put, options, request);
 
-int gw_get_list(gw_list *list, const struct gw_transfer_options *options, gw_request **request)
-{
-    return post_list((struct gw_plan *)list, false, options, request);
-}
-
-static int post_segments(gw_region *local, gw_remote *remote, const struct gw_segment *segments,
-                         size_t count, bool put, const struct gw_transfer_options *options,
-                         gw_request **request)
-{
-    struct gw_plan *plan;
-
-    int status = gw_plan_list(local, remote, segments, count, &plan);
-    if (status)
-        return status;
-    status = post_list(plan, put, options, request);
-    gw_plan_free(plan);
+    gw_prepared_free(prepared);
     return status;
 }
 
 int gw_put(gw_region *local, gw_remote *remote, const struct gw_segment *segments, size_t count,
            const struct gw_transfer_options *options, gw_request **request)
 {
-    return post_segments(local, remote, segments, count, true, options, request);
+    struct gw_prepared *prepared;
+    int status = gw_prepared_of_segments(local, remote, segments, count, &prepared);
+
+    return status ? status : post_once(prepared, true, options, request);
 }
 
 int gw_get(gw_region *local, gw_remote *remote, const struct gw_segment *segments, size_t count,
            const struct gw_transfer_options *options, gw_request **request)
 {
-    return post_segments(local, remote, segments, count, false, options, request);
+    struct gw_prepared *prepared;
+    int status = gw_prepared_of_segments(local, remote, segments, count, &prepared);
+
+    return status ? status : post_once(prepared, false, options, request);
 }
 
-static int post_pages(struct gw_plan *plan, const uint32_t *local_pages,
-                      const uint32_t *remote_pages, size_t count, bool put,
-                      const struct gw_transfer_options *options, gw_request **request)
+int gw_put_blocks(const struct gw_block *blocks, size_t count,
+                  const struct gw_transfer_options *options, gw_request **request)
 {
-    struct gw_transfer_options wanted;
+    struct gw_prepared *prepared;
+    int status = gw_prepared_of_blocks(blocks, count, &prepared);
 
-    if (!plan)
-        return gw_fail(-EINVAL, "the layout is NULL");
-    struct work work = {.peer = plan->peer, .plan = plan, .put = put};
-    int status = read_options(options, &wanted);
-    if (status == 0)
-        status = gw_plan_pages(plan, local_pages, remote_pages, count, &work.segments);
-    return status ? status : post(work, &wanted, request);
+    return status ? status : post_once(prepared, true, options, request);
+}
+
+int gw_get_blocks(const struct gw_block *blocks, size_t count,
+                  const struct gw_transfer_options *options, gw_request **request)
+{
+    struct gw_prepared *prepared;
+    int status = gw_prepared_of_blocks(blocks, count, &prepared);
+
+    return status ? status : post_once(prepared, false, options, request);
+}
+
+int gw_put_list(gw_list *list, const struct gw_transfer_options *options, gw_request **request)
+{
+    return post_prepared(list, NULL, true, options, request);
+}
+
+int gw_get_list(gw_list *list, const struct gw_transfer_options *options, gw_request **request)
+{
+    return post_prepared(list, NULL, false, options, request);
 }
 
 int gw_put_pages(gw_layout *layout, const uint32_t *local_pages, const uint32_t *remote_pages,
                  size_t count, const struct gw_transfer_options *options, gw_request **request)
 {
-    return post_pages((struct gw_plan *)layout, local_pages, remote_pages, count, true, options,
-                      request);
+    return post_prepared(layout, &(struct gw_pages){local_pages, remote_pages, count}, true,
+                         options, request);
 }
 
 int gw_get_pages(gw_layout *layout, const uint32_t *local_pages, const uint32_t *remote_pages,
                  size_t count, const struct gw_transfer_options *options, gw_request **request)
 {
-    return post_pages((struct gw_plan *)layout, local_pages, remote_pages, count, false, options,
-                      request);
+    return post_prepared(layout, &(struct gw_pages){local_pages, remote_pages, count}, false,
+                         options, request);
 }
 
 int gw_notify(gw_peer *peer, const void *bytes, size_t length,
@@ -249,5 +270,5 @@ int gw_notify(gw_peer *peer, const void *bytes, size_t length,
         return gw_fail(-EINVAL, "gw_notify takes its bytes as arguments, not in the options");
     wanted.notification = bytes || length ? bytes : "";
     wanted.notification_length = length;
-    return post((struct work){.peer = peer}, &wanted, request);
+    return post(peer, NULL, NULL, false, &wanted, request);
 }

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "base/clock.h"
 
+#include <stdatomic.h>
+
 static int64_t read_clock(clockid_t clock)
 {
     struct timespec now;
@@ -44,6 +46,14 @@ int64_t gw_backoff(int64_t age)
     if (age < 500 * GW_US)
         return 0;
     return age / 8 < GW_MS ? age / 8 : GW_MS;
+}
+
+void gw_raise_to(_Atomic int64_t *time, int64_t least)
+{
+    int64_t found = *time;
+
+    while (found < least && !atomic_compare_exchange_weak(time, &found, least))
+        continue;
 }
 
 void gw_condition_init(pthread_cond_t *condition)

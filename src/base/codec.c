@@ -70,6 +70,14 @@ const void *gw_read_blob(struct gw_reader *reader, size_t *length)
     return bytes ? bytes : "";
 }
 
+struct gw_reader gw_read_record(struct gw_reader *reader)
+{
+    size_t length;
+    const void *bytes = gw_read_blob(reader, &length);
+
+    return gw_reader(bytes, length);
+}
+
 void gw_read_text(struct gw_reader *reader, char *text, size_t size)
 {
     size_t length;

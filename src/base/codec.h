@@ -48,6 +48,9 @@ uint32_t gw_read_u32(struct gw_reader *reader);
 uint64_t gw_read_u64(struct gw_reader *reader);
 /* Points into the record. */
 const void *gw_read_blob(struct gw_reader *reader, size_t *length);
+/* The same, as a record of its own, whose end its reader need not reach. */
+struct gw_reader gw_read_record(struct gw_reader *reader);
+
 /* Escaped and cut to fit, so it is safe to show. */
 void gw_read_text(struct gw_reader *reader, char *text, size_t size);
 

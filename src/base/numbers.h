@@ -19,6 +19,11 @@ static inline bool gw_within(uint64_t offset, uint64_t length, uint64_t limit)
     return offset <= limit && length <= limit - offset;
 }
 
+static inline uint64_t gw_magnitude(int64_t number)
+{
+    return number < 0 ? -(uint64_t)number : (uint64_t)number;
+}
+
 static inline uint64_t gw_page_size(void)
 {
     return (uint64_t)sysconf(_SC_PAGESIZE);

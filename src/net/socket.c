@@ -5,6 +5,7 @@
 #include "base/error.h"
 
 #include <netinet/tcp.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #define SILENCE_SECONDS 20
@@ -127,6 +128,16 @@ int gw_socket_connected(int fd)
     }
     size = sizeof peer;
     return getpeername(fd, &peer.any, &size) ? -EINPROGRESS : 0;
+}
+
+size_t gw_socket_room(int fd)
+{
+    int capacity = 0;
+    int queued = 0;
+
+    getsockopt(fd, SOL_SOCKET, SO_SNDBUF, &capacity, &(socklen_t){sizeof capacity});
+    ioctl(fd, TIOCOUTQ, &queued);
+    return capacity > queued ? (size_t)(capacity - queued) : 0;
 }
 
 void gw_socket_limit_retries(int fd)

@@ -18,6 +18,9 @@ int gw_socket_connect(const union gw_endpoint *to, const struct gw_endpoints *so
 /* 0, -EINPROGRESS or the cause. */
 int gw_socket_connected(int fd);
 
+/* About how many more bytes the socket would take now. */
+size_t gw_socket_room(int fd);
+
 /*
  * Keep-alives find a dead path only while a connection is idle; with unacknowledged bytes the
  * kernel retries for 15 minutes. The first call cuts that short, but also ends a connection whose

@@ -3,24 +3,32 @@
 #include "support.h"
 
 #include <dlfcn.h>
-#include <stdio.h>
+#include <fcntl.h>
+#include <unistd.h>
 
 #define LENGTH (256 * KIB)
 
 static const char *hidden_library;
 
-/* Takes the place of the C library's, to make a machine that has a library look as if it had not.
+static bool is_hidden(const char *file)
+{
+    return file && hidden_library && strstr(file, hidden_library);
+}
+
+/* These take the place of the C library's, so that a machine seems to lack a library that it has.
  */
+
 void *dlopen(const char *file, int mode)
 {
     void *(*next)(const char *, int);
-    char missing[256];
 
     *(void **)&next = dlsym(RTLD_NEXT, "dlopen");
-    if (!file || !hidden_library || !strstr(file, hidden_library))
-        return next(file, mode);
-    snprintf(missing, sizeof missing, "%s.hidden", file);
-    return next(missing, mode);
+    return next(is_hidden(file) ? "a-library-that-no-machine-has.so" : file, mode);
+}
+
+int access(const char *name, int type)
+{
+    return faccessat(AT_FDCWD, is_hidden(name) ? "" : name, type, 0);
 }
 
 static void assert_only_the_host(const char *cause)

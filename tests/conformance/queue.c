@@ -242,12 +242,8 @@ static void strided_lists_are_packed_into_staging_and_back(void)
     pack_into_staging_and_back(random_strided_list);
 }
 
-/* Two runs that touch on both sides. Between them the pieces touch on one side only. */
-static const struct gw_piece two_runs[] = {{0, 100, 10, .count = 1},
-                                           {10, 110, 20, .count = 1},
-                                           {30, 130, 5, .count = 1},
-                                           {35, 200, 5, .count = 1},
-                                           {40, 205, 60, .count = 1}};
+/* They touch on both sides. */
+static const struct gw_piece two_runs[] = {{0, 100, 35, .count = 1}, {35, 135, 65, .count = 1}};
 
 static struct gw_batch batch_of_two_runs(void)
 {
@@ -256,7 +252,8 @@ static struct gw_batch batch_of_two_runs(void)
     return (struct gw_batch){two_runs, COUNT(two_runs), 100, bases, 1, .put = true};
 }
 
-static void adjacent_segments_are_one_call(void)
+/* They may lie in two allocations. */
+static void pieces_that_touch_stay_apart(void)
 {
     struct gw_batch batch = batch_of_two_runs();
     long before = HOOK(fake_call_count)(subject()->copy);
@@ -325,7 +322,7 @@ const struct test queue_tests[] = {
     TEST(strided_lists_move_within_the_device),
     TEST(strided_lists_move_while_a_stream_is_held),
     TEST(strided_lists_are_packed_into_staging_and_back),
-    TEST(adjacent_segments_are_one_call),
+    TEST(pieces_that_touch_stay_apart),
     TEST(a_strided_piece_is_one_2d_call),
     TEST(a_stride_that_is_no_pitch_is_a_call_a_run),
     TEST(a_refused_pitch_is_a_call_a_run),

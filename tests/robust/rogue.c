@@ -3,7 +3,10 @@
 
 #include "core/node/peer.h"
 #include "core/node/remote.h"
+#include "core/staging/worker.h"
+#include "transports/ipc/connection.h"
 #include "transports/lanes/lane.h"
+#include "transports/tcp/tcp.h"
 
 #include <fcntl.h>
 #include <semaphore.h>
@@ -58,6 +61,12 @@ static void take_over(struct gw_loop *loop, int *fd)
     defer(UNBLOCK, stop_blocking, fd);
 }
 
+struct gw_lane *lane_of(const gw_peer *peer, int index)
+{
+    bool local = peer->transports[0]->id == GW_TRANSPORT_LOCAL;
+    return (local ? &gw_ipc_conn_of(peer)->lanes : gw_tcp_lanes(peer))->at[index];
+}
+
 struct rogue *rogue_new(const struct side *owner)
 {
     struct rogue *rogue = scratch(sizeof *rogue);
@@ -72,8 +81,8 @@ struct rogue *rogue_new(const struct side *owner)
     rogue->control = peer->fd;
     take_over(&node->control, &rogue->control);
     if (peer->lane_count) {
-        rogue->lane = peer->lanes[0]->stream.fd;
-        take_over(&peer->lanes[0]->worker->loop, &rogue->lane);
+        rogue->lane = lane_of(peer, 0)->stream.fd;
+        take_over(&lane_of(peer, 0)->worker->loop, &rogue->lane);
     }
     return rogue;
 }
@@ -106,16 +115,21 @@ bool rogue_say(struct rogue *rogue, const struct gw_writer *message, size_t time
     return rogue_write(rogue, batch, (size_t)(writer.at - batch));
 }
 
-bool rogue_ask(struct rogue *rogue, struct gw_frame_header header, uint64_t offset)
+bool rogue_ask(struct rogue *rogue, struct gw_frame_header header, struct rogue_range range)
 {
-    uint8_t bytes[GW_FRAME_HEADER_SIZE + GW_WIRE_RANGE_SIZE];
+    uint8_t bytes[GW_FRAME_HEADER_SIZE + 35];
     struct gw_writer writer = gw_writer(bytes, sizeof bytes);
 
-    header.details_size = GW_WIRE_RANGE_SIZE;
+    header.details_size = sizeof bytes - GW_FRAME_HEADER_SIZE;
     header.expiry = header.expiry ? header.expiry : INT64_MAX;
     gw_write_frame_header(&writer, &header);
-    gw_write_u64(&writer, offset);
-    gw_write_u32(&writer, header.bytes);
+    gw_write_u16(&writer, 1);
+    gw_write_u8(&writer, GW_RANGE_NEW_REGION | GW_RANGE_STRIDED);
+    gw_write_u64(&writer, range.region ? range.region : rogue->region);
+    gw_write_u64(&writer, range.offset);
+    gw_write_u32(&writer, range.length ? range.length : header.bytes);
+    gw_write_u32(&writer, range.length ? range.count : 1);
+    gw_write_u64(&writer, (uint64_t)range.stride);
     return send(rogue->lane, bytes, sizeof bytes, 0) == sizeof bytes;
 }
 

@@ -9,6 +9,7 @@
 #include "base/codec.h"
 #include "core/node/wire.h"
 #include "support.h"
+#include "transports/lanes/frame.h"
 
 struct rogue {
     gw_peer *as_owner_sees_it;
@@ -16,6 +17,9 @@ struct rogue {
     struct gw_session *session;
     int control, lane;
 };
+
+/* Of a connection over TCP, or on this host. */
+struct gw_lane *lane_of(const gw_peer *peer, int index);
 
 struct rogue *rogue_new(const struct side *owner);
 
@@ -26,8 +30,13 @@ struct gw_writer *rogue_message(uint8_t type);
 bool rogue_write(struct rogue *rogue, const void *bytes, size_t size);
 bool rogue_say(struct rogue *rogue, const struct gw_writer *message, size_t times);
 
-/* Sends a frame's header and one range, of `header.bytes` at this offset. */
-bool rogue_ask(struct rogue *rogue, struct gw_frame_header header, uint64_t offset);
+/* Sends a frame's header and one range, which by default has `header.bytes` of the owner's DATA. */
+struct rogue_range {
+    uint64_t region, offset;
+    uint32_t length, count;
+    int64_t stride;
+};
+bool rogue_ask(struct rogue *rogue, struct gw_frame_header header, struct rogue_range range);
 /* The next frame must be an ACK. Gives its status. */
 int rogue_hear_ack(struct rogue *rogue);
 

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Owners that fork, exit with a node open, or run out of descriptors; and lanes that go silent. */
 #include "core/node/peer.h"
+#include "rogue.h"
 #include "support.h"
 #include "transports/lanes/lane.h"
 
@@ -162,7 +163,7 @@ static void drop_packets(gw_peer *peer, int lane)
 {
     struct sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
     const struct sock_fprog program = {1, &drop};
-    const int fd = peer->lanes[lane]->stream.fd;
+    const int fd = lane_of(peer, lane)->stream.fd;
 
     assert_true(option_of(fd, SOL_SOCKET, SO_KEEPALIVE));
     assert_in_range(option_of(fd, IPPROTO_TCP, TCP_KEEPIDLE), 1, 15);
@@ -184,7 +185,7 @@ static void silent_lane_ends_its_connection_and_a_stopped_peer_does_not(void)
     drop_packets(idle->other->peer, 1);
     /* With only the acknowledgements lost, the other end's keep-alives would not notice. */
     drop_packets(busy->peer, 0);
-    const int fd = busy->other->peer->lanes[0]->stream.fd;
+    const int fd = lane_of(busy->other->peer, 0)->stream.fd;
     require(setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){0}, sizeof(int)) == 0);
 
     gw_request *put = start_all(PUT, busy, endless);

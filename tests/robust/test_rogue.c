@@ -14,6 +14,8 @@
 #define TERMINAL_TRICKS "\x1b[2J\a\r\nforged\x9b\xff"
 #define ESCAPED_TRICKS "\\x1b[2J\\x07\\x0d\\x0aforged\\x9b\\xff"
 
+#define FROM_THE_START ((struct rogue_range){0})
+
 static struct side *healthy;
 
 static struct side *owner_new(void)
@@ -82,7 +84,8 @@ static void messages_past_their_limits_end_the_connection(void)
 
 static struct gw_writer *about_lane(uint8_t lane, uint8_t type)
 {
-    struct gw_writer *message = rogue_message(GW_LANE);
+    struct gw_writer *message = rogue_message(GW_TO_TRANSPORT);
+    gw_write_u8(message, here.transport->id);
 
     gw_write_u8(message, lane);
     gw_write_u8(message, type);
@@ -110,8 +113,7 @@ static void lane_messages_out_of_turn_end_the_connection(void)
 
     struct rogue *rogue = rogue_new(owner);
     struct gw_writer *message = about_lane(0, TRUNCATE);
-    rogue_ask(rogue, (struct gw_frame_header){GW_FRAME_PUT, .bytes = KIB, .region = rogue->region},
-              0);
+    rogue_ask(rogue, (struct gw_frame_header){GW_FRAME_PUT, .bytes = KIB}, FROM_THE_START);
     gw_write_u64(message, 1);
     gw_write_u32(message, 2 * KIB);
     rogue_say(rogue, message, 1);
@@ -156,21 +158,21 @@ static void peer_that_asks_and_never_reads_is_cut_off(void)
 static void peer_that_gets_and_never_reads_is_cut_off(void)
 {
     struct rogue *rogue = rogue_new(owner_new());
-    const struct gw_frame_header get = {GW_FRAME_GET, .bytes = 256 * KIB, .region = rogue->region};
+    const struct gw_frame_header get = {GW_FRAME_GET, .bytes = 256 * KIB};
     const size_t before = heap_bytes();
 
-    for (int asked = 0; asked < 16 * GW_FRAME_SLOTS && rogue_ask(rogue, get, 0); asked++)
+    for (int asked = 0; asked < 16 * GW_FRAME_SLOTS && rogue_ask(rogue, get, FROM_THE_START);
+         asked++)
         assert_in_range(heap_bytes(), 0, before + MIB);
     assert_cut_off(rogue, -EPROTO, "more slices");
 }
 
-static int ask_and_hear(struct rogue *rogue, enum op op, uint64_t region, uint64_t offset)
+static int ask_and_hear(struct rogue *rogue, enum op op, struct rogue_range range)
 {
     const uint8_t payload[16] = {0};
-    const struct gw_frame_header header = {op == PUT ? GW_FRAME_PUT : GW_FRAME_GET, .bytes = 16,
-                                           .region = region};
+    const struct gw_frame_header header = {op == PUT ? GW_FRAME_PUT : GW_FRAME_GET, .bytes = 16};
 
-    require(rogue_ask(rogue, header, offset));
+    require(rogue_ask(rogue, header, range));
     if (op == PUT)
         require(send(rogue->lane, payload, sizeof payload, 0) > 0);
     return rogue_hear_ack(rogue);
@@ -179,7 +181,15 @@ static int ask_and_hear(struct rogue *rogue, enum op op, uint64_t region, uint64
 /* An honest peer checks all this before it asks, so only a rogue shows that the owner does too. */
 static void owner_checks_bounds_and_rights_itself(void)
 {
-    const uint64_t offsets[] = {LENGTH - 15, LENGTH, UINT64_MAX - 7, UINT64_MAX / 2};
+    static const struct rogue_range outside[] = {{.offset = LENGTH - 15},
+                                                 {.offset = LENGTH},
+                                                 {.offset = UINT64_MAX - 7},
+                                                 {.offset = UINT64_MAX / 2},
+                                                 {0, 0, 8, 2, LENGTH - 7},
+                                                 {0, 7, 8, 2, -8},
+                                                 {0, 0, 4, 4, INT64_MAX / 3 * 2 + 1},
+                                                 {0, 0, 8, 2, INT64_MIN},
+                                                 {0, 0, 1, 16, INT64_C(1) << 61}};
     const struct side *owner = owner_new();
     struct rogue *rogue = rogue_new(owner);
     /* Regions are numbered in the order of their registration. */
@@ -190,10 +200,13 @@ static void owner_checks_bounds_and_rights_itself(void)
     expose_buffer(owner->node, owner->buffer, "write-only", GW_WRITE);
     register_buffer(owner->node, owner->buffer);
     for (enum op op = PUT; op <= GET; op++) {
-        for (size_t i = 0; i < COUNT(offsets); i++)
-            assert_status(ask_and_hear(rogue, op, rogue->region, offsets[i]), -ERANGE);
-        assert_status(ask_and_hear(rogue, op, op == PUT ? read_only : write_only, 0), -EACCES);
-        assert_status(ask_and_hear(rogue, op, hidden, 0), -ESTALE);
+        for (size_t i = 0; i < COUNT(outside); i++)
+            assert_status(ask_and_hear(rogue, op, outside[i]), -ERANGE);
+        assert_status(
+            ask_and_hear(rogue, op,
+                         (struct rogue_range){.region = op == PUT ? read_only : write_only}),
+            -EACCES);
+        assert_status(ask_and_hear(rogue, op, (struct rogue_range){.region = hidden}), -ESTALE);
     }
     assert_buffers(healthy);
     assert_usable(healthy);
@@ -210,9 +223,16 @@ static void frames_that_make_no_sense_end_the_connection(void)
 
     for (size_t i = 0; i < COUNT(headers); i++) {
         struct rogue *rogue = rogue_new(owner);
-        struct gw_frame_header header = headers[i];
-        header.region = rogue->region;
-        rogue_ask(rogue, header, 0);
+        rogue_ask(rogue, headers[i], FROM_THE_START);
+        assert_cut_off(rogue, -EPROTO, "the peer");
+    }
+    /* No run, more runs than a slice may have, bytes past 32 bits, and fewer than the frame's. */
+    static const struct rogue_range ranges[] = {
+        {0, 0, 8, 0, 8}, {0, 0, 1, 2 * GW_IOV_RUNS, 0}, {0, 0, 1U << 31, 2, 0}, {0, 0, 8, 2, 8}};
+    for (size_t i = 0; i < COUNT(ranges); i++) {
+        struct rogue *rogue = rogue_new(owner);
+        rogue_ask(rogue, (struct gw_frame_header){GW_FRAME_GET, .bytes = 2 * GW_IOV_RUNS},
+                  ranges[i]);
         assert_cut_off(rogue, -EPROTO, "the peer");
     }
 }
@@ -225,10 +245,8 @@ static void frames_that_stop_half_way_hold_nobody_up(void)
 
     for (size_t i = 0; i < COUNT(rogues); i++) {
         rogues[i] = rogue_new(owner);
-        rogue_ask(
-            rogues[i],
-            (struct gw_frame_header){GW_FRAME_PUT, .bytes = 2 * KIB, .region = rogues[i]->region},
-            0);
+        rogue_ask(rogues[i], (struct gw_frame_header){GW_FRAME_PUT, .bytes = 2 * KIB},
+                  FROM_THE_START);
         /* The bytes that are there already, so that it does not matter whether they land. */
         require(send(rogues[i]->lane, owner->buffer->model, KIB, 0) == KIB);
     }

@@ -14,7 +14,8 @@ static const struct transport transports[] = {
     {"tcp", GW_TRANSPORT_TCP, .direct_pairs = HOST_HOST},
     {"verbs", GW_TRANSPORT_VERBS, .needs_rdma = true, .direct_pairs = HOST_HOST,
      .unaided_pairs = HOST_HOST | GPU_HOST},
-    {"local", GW_TRANSPORT_LOCAL, .direct_pairs = LIKE_PAIRS, .unaided_pairs = LIKE_PAIRS},
+    {"local", GW_TRANSPORT_LOCAL, .direct_pairs = LIKE_PAIRS,
+     .unaided_pairs = LIKE_PAIRS | GPU_HOST},
 };
 static const char *const pair_names[] = {"host-host", "host-gpu", "gpu-host", "gpu-gpu"};
 static const int crash_signals[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGSYS};

@@ -2,7 +2,9 @@
 /* The pieces of the wire format: fixed bytes, and decoding of cut or senseless input. */
 #include "unit.h"
 
+#include "core/node/remote.h"
 #include "core/node/wire.h"
+#include "transports/lanes/frame.h"
 #include "transports/rma/verbs/queue_pair.h"
 
 static struct fenced memory;
@@ -74,41 +76,40 @@ TEST(a_garbage_sentence_stays_printable)
     }
 }
 
-TEST(ranges_add_up_past_32_bits_and_notice_a_cut)
+TEST(an_iov_names_a_region_and_strides_only_where_it_must)
 {
-    struct gw_range sent[] = {{UINT64_MAX, UINT32_MAX}, {UINT64_C(1) << 40, UINT32_MAX}, {0, 2}};
-    struct gw_range got[GW_COUNT(sent)];
+    struct gw_target one = {.id = 1}, two = {.id = 2};
+    struct gw_range ranges[] = {
+        {3, 4, 1, 9, .target = &one}, {5, 6, 7, -1, .target = &one}, {8, 9, 1, 0, .target = &two}};
+    static const char expected[] =
+        "\3\0"
+        "\1\1\0\0\0\0\0\0\0\3\0\0\0\0\0\0\0\4\0\0\0"
+        "\2\5\0\0\0\0\0\0\0\6\0\0\0\7\0\0\0\377\377\377\377\377\377\377\377"
+        "\1\2\0\0\0\0\0\0\0\10\0\0\0\0\0\0\0\11\0\0\0";
     struct gw_writer writer = gw_writer(bytes, sizeof bytes);
-    gw_write_ranges(&writer, &(struct gw_ranges){sent, GW_COUNT(sent)});
-    size_t size = written(writer);
-    assert_int_equal(size, GW_COUNT(sent) * GW_WIRE_RANGE_SIZE);
 
-    for (size_t cut = 0; cut <= size; cut++) {
-        struct gw_reader reader = first(cut);
-        uint64_t total = gw_read_ranges(&reader, &(struct gw_ranges){got, GW_COUNT(got)});
-        assert_int_equal(reader.failed, cut < size);
-        assert_true(reader.failed || total == UINT64_C(1) << 33);
-    }
-    assert_memory_equal(got, sent, sizeof sent);
+    gw_write_iov(&writer, &(struct gw_iov){.ranges = ranges, .count = GW_COUNT(ranges)});
+    assert_int_equal(written(writer), sizeof expected - 1);
+    assert_memory_equal(bytes, expected, sizeof expected - 1);
 }
 
-TEST(a_lane_hello_is_known_from_its_first_bytes)
+TEST(a_socket_hello_is_known_from_its_first_bytes)
 {
-    struct gw_lane_hello sent = {.connection = draw(), .lane = 200}, got;
+    struct gw_socket_hello sent = {.connection = draw(), .index = 200}, got;
     draw_bytes(sent.token, sizeof sent.token);
     struct gw_writer writer = gw_writer(bytes, sizeof bytes);
-    gw_write_lane_hello(&writer, &sent);
-    assert_int_equal(written(writer), GW_LANE_HELLO_SIZE);
+    gw_write_socket_hello(&writer, &sent);
+    assert_int_equal(written(writer), GW_SOCKET_HELLO_SIZE);
 
-    for (size_t cut = 1; cut <= GW_LANE_HELLO_SIZE; cut++)
-        assert_true(gw_may_be_lane_hello(first(cut).at, cut));
-    gw_read_lane_hello(first(GW_LANE_HELLO_SIZE).at, &got);
+    for (size_t cut = 1; cut <= GW_SOCKET_HELLO_SIZE; cut++)
+        assert_true(gw_may_be_socket_hello(first(cut).at, cut));
+    gw_read_socket_hello(first(GW_SOCKET_HELLO_SIZE).at, &got);
     assert_int_equal(got.connection, sent.connection);
-    assert_int_equal(got.lane, sent.lane);
+    assert_int_equal(got.index, sent.index);
     assert_memory_equal(got.token, sent.token, sizeof sent.token);
-    assert_false(gw_may_be_lane_hello("GET / HTTP/1.1", 2));
-    assert_false(gw_may_be_lane_hello("\x16\x03\x01", 1));
-    assert_false(gw_may_be_lane_hello("GWL1", 4));
+    assert_false(gw_may_be_socket_hello("GET / HTTP/1.1", 2));
+    assert_false(gw_may_be_socket_hello("\x16\x03\x01", 1));
+    assert_false(gw_may_be_socket_hello("GWL1", 4));
 }
 
 static bool accepts(struct gw_frame_header header)
@@ -121,9 +122,8 @@ static bool accepts(struct gw_frame_header header)
 
 TEST(a_frame_header_has_fixed_bytes_and_limits)
 {
-    assert_true(accepts((struct gw_frame_header){GW_FRAME_GET, 3, 0x0104, 0x08070605, 9, 10}));
-    assert_memory_equal(bytes, "\2\3\4\1\5\6\7\10\11\0\0\0\0\0\0\0\12\0\0\0\0\0\0\0",
-                        GW_FRAME_HEADER_SIZE);
+    assert_true(accepts((struct gw_frame_header){GW_FRAME_GET, 3, 0x0104, 0x08070605, 10}));
+    assert_memory_equal(bytes, "\2\3\4\1\5\6\7\10\12\0\0\0\0\0\0\0", GW_FRAME_HEADER_SIZE);
     assert_true(accepts((struct gw_frame_header){GW_FRAME_ACK, GW_FRAME_SLOTS - 1,
                                                  .details_size = GW_FRAME_DETAILS_LIMIT}));
     assert_false(accepts((struct gw_frame_header){.type = 0}));
@@ -178,8 +178,8 @@ int main(void)
         cmocka_unit_test(codes_keep_their_numbers_and_no_failure_becomes_success),
         cmocka_unit_test(an_outcome_carries_its_sentence_safely),
         cmocka_unit_test(a_garbage_sentence_stays_printable),
-        cmocka_unit_test(ranges_add_up_past_32_bits_and_notice_a_cut),
-        cmocka_unit_test(a_lane_hello_is_known_from_its_first_bytes),
+        cmocka_unit_test(an_iov_names_a_region_and_strides_only_where_it_must),
+        cmocka_unit_test(a_socket_hello_is_known_from_its_first_bytes),
         cmocka_unit_test(a_frame_header_has_fixed_bytes_and_limits),
         cmocka_unit_test(a_garbage_header_is_refused_or_within_limits),
         cmocka_unit_test(a_queue_pair_address_needs_every_byte),

@@ -2,9 +2,17 @@
 #include "core/node/export.h"
 
 #include "base/clock.h"
+#include "base/codec.h"
+#include "base/dlist.h"
+#include "base/error.h"
+#include "base/loop.h"
+#include "base/timers.h"
+#include "core/node/gate.h"
+#include "core/node/message.h"
+#include "core/node/node.h"
 #include "core/node/peer.h"
 #include "core/node/region.h"
-#include "core/session/control.h"
+#include "core/node/wire.h"
 
 #include <stdlib.h>
 
@@ -28,6 +36,18 @@ static struct export *find(gw_region *region, const gw_peer *peer)
     return NULL;
 }
 
+/* The peer reaches the memory unseen, so validity.c looks at it from time to time. */
+static void watch(gw_region *region)
+{
+    gw_node *node = region->node;
+
+    if (!gw_region_can_go_stale(region))
+        return;
+    gw_dlist_append(&node->watched, &region->watch_link);
+    if (node->watched.count == 1)
+        gw_loop_post(&node->control, &node->start_watching);
+}
+
 int gw_export_add(gw_region *region, gw_peer *peer)
 {
     struct export *earlier = find(region, peer);
@@ -42,7 +62,7 @@ int gw_export_add(gw_region *region, gw_peer *peer)
     made->peer = peer;
     made->count = 1;
     if (!region->exports.first)
-        gw_validity_watch(region);
+        watch(region);
     gw_dlist_append(&region->exports, &made->region_link);
     gw_dlist_append(&peer->exports, &made->peer_link);
     return 0;
@@ -73,15 +93,20 @@ static void patience_ended(struct gw_timer *timer)
 {
     gw_region *region = GW_CONTAINER_OF(timer, gw_region, revoke_timer);
     GW_EACH (struct export, export, &region->exports, region_link) {
-        if (export->peer->transport == GW_TRANSPORT_VERBS)
+        if (export->peer->transports[0]->can_cut_off)
             gw_peer_fail_locked(
                 export->peer,
                 gw_fail(-ECONNRESET, "cut off for not letting go of a deregistered region"));
     }
 }
 
-void gw_exports_revoke(gw_region *region)
+void gw_region_withdraw(gw_region *region)
 {
+    if (region->withdrawn)
+        return;
+    region->withdrawn = true;
+    region->access = 0;
+    gw_gate_close(&region->gate);
     if (!region->exports.first)
         return;
     GW_EACH (struct export, export, &region->exports, region_link) {
@@ -115,7 +140,7 @@ int gw_on_revoked(gw_peer *peer, struct gw_reader *message)
     return 0;
 }
 
-int gw_on_unmapped(gw_peer *peer, struct gw_reader *message)
+int gw_on_unexport(gw_peer *peer, struct gw_reader *message)
 {
     uint64_t id = gw_read_u64(message);
 

@@ -7,50 +7,57 @@
 #define GW_CORE_NODE_NODE_H
 
 #include "base/address.h"
+#include "base/clock.h"
+#include "base/dlist.h"
 #include "base/error.h"
 #include "base/loop.h"
 #include "base/timers.h"
-#include "core/staging/staging.h"
+#include "core/node/transport.h"
 #include "gpuwire.h"
+#include "memory/memory.h"
+
+#include <pthread.h>
+#include <stdbool.h>
 
 #define GW_NODE_ID_SIZE 16
-#define GW_TRANSPORTS (GW_TRANSPORT_LOCAL + 1)
 #define GW_PATHS (GW_PATH_STAGED + 1)
 
 struct gw_node {
     /* Fixed by gw_open. */
     uint8_t id[GW_NODE_ID_SIZE];
-    enum gw_transport transport;
-    bool encrypts;
+    enum gw_transport named;             /* in its options */
+    enum gw_transport control_transport; /* what a bare notification is said to go by */
     bool allows_plaintext;
+    bool allows_kernel;
     int worker_count;
-    int lanes;    /* 0 if only verbs carry data */
-    int64_t spin; /* how long a thread with nothing to do stays awake */
+    uint64_t slice_bytes; /* the size of a bounce buffer */
+    int64_t spin;         /* how long a thread with nothing to do stays awake */
     int timeout_ms;
     size_t max_requests;
     struct gw_endpoints interface;
     struct gw_host_port advertised;
     struct gw_tls *tls;
     char key_advice[GW_ERROR_SIZE];
-    struct gw_worker *workers; /* one for each lane, and at least one */
-    struct gw_verbs *verbs;    /* NULL, with a reason, if there is no rail */
-    char no_verbs[GW_ERROR_SIZE];
-    struct gw_local *local; /* the same */
-    char no_local[GW_ERROR_SIZE];
+    const struct gw_transport_ops *const *all_transports;     /* the best first */
+    const struct gw_transport_ops *transports[GW_TRANSPORTS]; /* those of them that are open */
+    char absent[GW_TRANSPORTS][GW_ERROR_SIZE];                /* why each of the others is not */
+    void *transport_state[GW_TRANSPORTS];
+    struct gw_worker *workers;
+    struct gw_staging *staging;
     int event_fd;
 
-    struct gw_staging staging;
     struct gw_timers timers;
-    struct gw_loop control; /* connections, control messages, verbs, and callers' streams */
+    struct gw_loop control; /* connections, control messages, and callers' streams */
+    pthread_mutex_t setup;  /* held across slow driver calls, unlike the lock */
 
     pthread_mutex_t lock;
     pthread_cond_t changed; /* for every wait but gw_wait */
     bool closing;
     struct gw_listener *listener;
     struct gw_stream_events *stream_events;
-
     void *regions_by_id; /* tsearch trees of the exposed regions */
     void *regions_by_name;
+    struct gw_dlist name_waiters;
     uint64_t last_region_id;
     struct gw_device latest_device[GW_MEMORY_KINDS]; /* that a region of each kind was on */
 
@@ -58,21 +65,36 @@ struct gw_node {
     struct gw_dlist regions;
     struct gw_dlist peers;
     struct gw_dlist remotes;
-    struct gw_dlist plans;
+    struct gw_dlist prepared;
     struct gw_dlist requests;
 
     size_t request_count;
+    int unseen_departures; /* closed peers that the program never took from an event */
     unsigned digests_started;
     struct gw_counters counters[GW_TRANSPORTS][GW_PATHS];
     struct gw_dlist events;
     struct gw_dlist barriers;
-    struct gw_dlist inbound; /* see expiry.h */
+    struct gw_dlist inbound; /* see inbound.h */
     struct gw_dlist inbound_waiters;
     struct gw_dlist watched; /* see validity.h */
 
     /* The control thread's own. */
     struct gw_task start_watching;
-    int64_t next_watch; /* 0 while no region is watched */
+    int64_t next_watch;              /* 0 while no region is watched */
+    struct gw_dlist unauthenticated; /* connections that the listener has accepted */
+};
+
+/* An event lives in the thing that it reports, so queueing one cannot fail. */
+struct gw_event_entry {
+    struct gw_dlist_node link;
+    enum gw_event_type type;
+};
+
+/* `resume` runs with the lock held, when it is worth trying again. Leave the list to stop waiting.
+ */
+struct gw_waiter {
+    struct gw_dlist_node link;
+    void (*resume)(struct gw_waiter *waiter);
 };
 
 static inline void gw_lock(gw_node *node)
@@ -90,10 +112,14 @@ static inline void gw_announce_locked(gw_node *node)
     pthread_cond_broadcast(&node->changed);
 }
 
-static inline bool gw_transport_allows(enum gw_transport named, enum gw_transport transport)
+/* False, without waiting, once the deadline has passed. */
+static inline bool gw_wait_locked(gw_node *node, int64_t deadline)
 {
-    return named == GW_TRANSPORT_AUTO || named == transport;
+    return gw_condition_wait(&node->changed, &node->lock, deadline);
 }
+
+/* NULL if this gpuwire has none with that id. */
+const struct gw_transport_ops *gw_node_transport(const gw_node *node, unsigned id);
 
 /* The deadline for a timeout in an options struct, where 0 means the node's. */
 int64_t gw_node_deadline(const gw_node *node, int timeout_ms);
@@ -101,5 +127,14 @@ int64_t gw_node_deadline(const gw_node *node, int timeout_ms);
 int gw_timeout_check(int timeout_ms);
 
 #define gw_fail_null(what) gw_fail(-EINVAL, "%s: %s is NULL", __func__, what)
+
+/* With the lock held. */
+
+void gw_event_queue(gw_node *node, struct gw_event_entry *entry, enum gw_event_type type);
+void gw_event_unqueue(gw_node *node, struct gw_event_entry *entry);
+
+/* Joining twice is harmless. */
+void gw_waiters_join(struct gw_dlist *waiters, struct gw_waiter *waiter);
+void gw_waiters_resume(struct gw_dlist *waiters);
 
 #endif

@@ -1,10 +1,15 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Looking regions up: asking, answering, and what is known of a peer's region. */
+/* What is known of a peer's region. */
 #ifndef GW_CORE_NODE_REMOTE_H
 #define GW_CORE_NODE_REMOTE_H
 
 #include "base/codec.h"
-#include "core/node/node.h"
+#include "base/dlist.h"
+#include "base/error.h"
+#include "core/node/transport.h"
+#include "gpuwire.h"
+
+#include <stdatomic.h>
 
 /* Shared by every handle to the region. Fixed once made, up to `references`. */
 struct gw_target {
@@ -13,12 +18,10 @@ struct gw_target {
     uint64_t length;
     unsigned access;
     struct gw_device device;
-    struct gw_rkeys *rkeys; /* NULL unless the connection has verbs */
+    void *transport_state[GW_TRANSPORTS];
+
     size_t references;
-    bool stale; /* the owner has revoked it; set on the control thread */
-    struct gw_dlist mappings;
-    struct gw_gate gate; /* of the mappings */
-    size_t posted;       /* moves that a NIC has; the control thread's own */
+    atomic_bool stale; /* the owner has revoked it */
 };
 
 struct gw_remote {
@@ -31,13 +34,15 @@ struct gw_remote {
                      "moved")
 
 /* With the lock held. */
+
+/* Describes a region to the peer that has looked it up. The caller frees the bytes. */
+int gw_target_pack(gw_region *region, gw_peer *peer, void **bytes, size_t *size);
+
+/* Reads that, and gives a reference. */
+int gw_target_unpack(gw_peer *peer, struct gw_reader *description, struct gw_target **target);
+
 void gw_target_release(struct gw_target *target);
 
-/* On the control thread: a NIC has finished with one move. */
-void gw_target_unposted(struct gw_target *target);
-
-int gw_on_lookup(gw_peer *peer, struct gw_reader *message);
-int gw_on_found(gw_peer *peer, struct gw_reader *message);
 int gw_on_revoke(gw_peer *peer, struct gw_reader *message);
 
 #endif

@@ -6,7 +6,12 @@
 #include "core/node/stream_event.h"
 
 #include "base/clock.h"
+#include "base/dlist.h"
+#include "base/error.h"
+#include "base/loop.h"
 #include "base/numbers.h"
+#include "core/node/node.h"
+#include "memory/memory.h"
 
 #include <stdlib.h>
 

@@ -3,7 +3,8 @@
 #ifndef GW_CORE_NODE_STREAM_EVENT_H
 #define GW_CORE_NODE_STREAM_EVENT_H
 
-#include "core/node/node.h"
+#include "base/dlist.h"
+#include "gpuwire.h"
 
 struct gw_stream_event {
     struct gw_dlist_node link;

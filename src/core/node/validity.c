@@ -2,8 +2,16 @@
 #include "core/node/validity.h"
 
 #include "base/clock.h"
+#include "base/dlist.h"
+#include "base/error.h"
+#include "base/log.h"
+#include "base/loop.h"
 #include "base/numbers.h"
+#include "core/node/export.h"
+#include "core/node/gate.h"
+#include "core/node/node.h"
 #include "core/node/region.h"
+#include "memory/memory.h"
 
 #include <stdlib.h>
 
@@ -11,7 +19,10 @@
 /* However many regions there are, watching them takes at most one part in this many of a core. */
 #define WATCH_SHARE 300
 
-/* Mixes the ids at every `stride` bytes and at the last byte. False if the driver fails. */
+/*
+ * Mixes the ids at every `stride` bytes and at the last byte, each id once: regions in the same
+ * mappings get the same result. False if the driver fails.
+ */
 static bool read_ids(const gw_region *region, uint64_t stride, uint64_t *mixed)
 {
     struct gw_device device = region->placement.device;
@@ -19,41 +30,34 @@ static bool read_ids(const gw_region *region, uint64_t stride, uint64_t *mixed)
     uint64_t last = region->placement.smallest_mapping ? region->length - 1 : 0;
 
     *mixed = 0;
-    for (uint64_t offset = 0, id; ops->buffer_id; offset = GW_MIN(offset + stride, last)) {
+    for (uint64_t offset = 0, id, previous = UINT64_MAX; ops->buffer_id;
+         offset = GW_MIN(offset + stride, last), previous = id) {
         if (ops->buffer_id(device.index, region->base + offset, &id))
             return false;
-        *mixed = *mixed * UINT64_C(0x100000001b3) + id;
+        if (id != previous)
+            *mixed = *mixed * UINT64_C(0x100000001b3) + id;
         if (offset == last)
             break;
     }
     return true;
 }
 
-int gw_identity_take(gw_region *region, const struct gw_region_options *options)
+int gw_region_identify(gw_region *region)
 {
-    struct gw_identity *identity = &region->identity;
-
-    if (options->guard_count > GW_MAX_GUARDS)
-        return gw_fail(-E2BIG, "%zu guards are more than the limit of %d", options->guard_count,
-                       GW_MAX_GUARDS);
-    for (size_t i = 0; i < options->guard_count; i++) {
-        if (!options->guards || !options->guards[i].word)
-            return gw_fail(-EINVAL, "guard %zu, or its word, is NULL", i);
-        identity->guards[identity->guard_count++] = options->guards[i];
-    }
-    return read_ids(region, region->length, &identity->ends) &&
-                   read_ids(region, region->placement.smallest_mapping, &identity->whole)
+    return read_ids(region, region->length, &region->end_ids) &&
+                   read_ids(region, region->placement.smallest_mapping, &region->allocation)
                ? 0
                : gw_fail(-EIO, "cannot identify the memory: %s", gw_error());
 }
 
-static const char *guards_failure(const struct gw_identity *identity)
+static const char *guards_failure(const gw_region *region)
 {
-    for (size_t i = 0; i < identity->guard_count; i++)
-        if (__atomic_load_n(identity->guards[i].word, __ATOMIC_RELAXED) !=
-            identity->guards[i].value)
-            return "its tensor has moved to other memory";
-    return NULL;
+    uint64_t changed = 0;
+
+    for (size_t i = 0; i < region->guard_count; i++)
+        changed |=
+            __atomic_load_n(region->guards[i].word, __ATOMIC_RELAXED) ^ region->guards[i].value;
+    return changed ? "its tensor has moved to other memory" : NULL;
 }
 
 static const char *ids_failure(const gw_region *region, enum gw_mappings which)
@@ -63,47 +67,65 @@ static const char *ids_failure(const gw_region *region, enum gw_mappings which)
 
     /* A failing driver says nothing about the memory, and fails any transfer by itself. */
     if (!read_ids(region, every ? region->placement.smallest_mapping : region->length, &found) ||
-        found == (every ? region->identity.whole : region->identity.ends))
+        found == (every ? region->allocation : region->end_ids))
         return NULL;
     return "its GPU memory has been freed or remapped";
 }
 
-/* Gives whether it is valid. The gate keeps the guards' words alive. */
-static bool validate(gw_region *region, bool ids_are_valid, enum gw_mappings which)
+static void invalidate(gw_region *region, const char *why)
 {
-    if (!gw_gate_enter(&region->gate))
-        return false;
-    const char *why = guards_failure(&region->identity);
-    if (!why && !ids_are_valid)
-        why = ids_failure(region, which);
-    gw_gate_leave(&region->gate);
-    if (why) {
-        gw_lock(region->node);
-        gw_region_invalidate(region, why);
-        gw_unlock(region->node);
+    gw_lock(region->node);
+    if (!region->withdrawn) {
+        region->why_stale = why;
+        gw_region_withdraw(region);
+        gw_region_check(region);
+        gw_log(GW_LOG_WARN, "%s", gw_error());
     }
-    return !why;
-}
-
-static bool can_be_validated(const gw_region *region)
-{
-    return region->identity.guard_count || region->placement.device.kind != GW_MEMORY_HOST;
-}
-
-void gw_region_validate(gw_region *region, enum gw_mappings which)
-{
-    if (can_be_validated(region))
-        validate(region, false, which);
+    gw_unlock(region->node);
 }
 
 static bool in_same_allocation(const gw_region *a, const gw_region *b)
 {
     return gw_same_device(a->placement.device, b->placement.device) &&
-           a->identity.whole == b->identity.whole;
+           a->allocation == b->allocation;
+}
+
+void gw_region_validate_next(gw_region *region, enum gw_mappings which, const gw_region **valid)
+{
+    /* The gate keeps the guards' words alive. */
+    if (region == *valid || !gw_region_can_go_stale(region) || !gw_gate_enter(&region->gate))
+        return;
+    const char *why = guards_failure(region);
+    if (!why && !(*valid && in_same_allocation(region, *valid)))
+        why = ids_failure(region, which);
+    gw_gate_leave(&region->gate);
+    if (why)
+        invalidate(region, why);
+    else
+        *valid = region;
+}
+
+void gw_region_validate(gw_region *region, enum gw_mappings which)
+{
+    gw_region_validate_next(region, which, &(const gw_region *){NULL});
+}
+
+void gw_region_validate_locked(gw_region *region)
+{
+    if (!region || !gw_region_can_go_stale(region))
+        return;
+    gw_node *node = region->node;
+
+    region->references++;
+    gw_unlock(node);
+    gw_region_validate(region, GW_EVERY_MAPPING);
+    gw_lock(node);
+    gw_region_release(region);
 }
 
 int gw_exported_regions_validate(gw_node *node, enum gw_mappings which)
 {
+    const gw_region *valid = NULL;
     size_t count = 0;
 
     gw_lock(node);
@@ -119,11 +141,8 @@ int gw_exported_regions_validate(gw_node *node, enum gw_mappings which)
     if (!regions)
         return watched ? gw_fail_memory() : 0;
 
-    /* A model's tensors lie side by side, so most need no driver call of their own. */
-    bool valid = false;
     for (size_t i = 0; i < count; i++)
-        valid =
-            validate(regions[i], valid && in_same_allocation(regions[i], regions[i - 1]), which);
+        gw_region_validate_next(regions[i], which, &valid);
     gw_lock(node);
     while (count)
         gw_region_release(regions[--count]);
@@ -143,17 +162,6 @@ static void start_watching(struct gw_task *task)
 void gw_validity_init(gw_node *node)
 {
     node->start_watching.run = start_watching;
-}
-
-void gw_validity_watch(gw_region *region)
-{
-    gw_node *node = region->node;
-
-    if (!can_be_validated(region))
-        return;
-    gw_dlist_append(&node->watched, &region->watch_link);
-    if (node->watched.count == 1)
-        gw_loop_post(&node->control, &node->start_watching);
 }
 
 int64_t gw_validity_poll(gw_node *node)

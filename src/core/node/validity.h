@@ -6,24 +6,24 @@
 #ifndef GW_CORE_NODE_VALIDITY_H
 #define GW_CORE_NODE_VALIDITY_H
 
-#include "core/node/node.h"
-
-/* What the memory was when it was registered. */
-struct gw_identity {
-    uint64_t ends;  /* the buffer ids of its first and last mappings, mixed */
-    uint64_t whole; /* those of all its mappings */
-    size_t guard_count;
-    struct gw_guard guards[GW_MAX_GUARDS];
-};
+#include "gpuwire.h"
 
 void gw_validity_init(gw_node *node);
 
 /* None of these may hold the lock, since they call the driver. */
-int gw_identity_take(gw_region *region, const struct gw_region_options *options);
+
+/* Notes the buffer ids of a new region. */
+int gw_region_identify(gw_region *region);
 
 /* The caller holds a reference. Looking at every mapping costs a driver call for each. */
 enum gw_mappings { GW_END_MAPPINGS, GW_EVERY_MAPPING };
 void gw_region_validate(gw_region *region, enum gw_mappings which);
+
+/*
+ * The same in a row of regions, where most need no driver call of their own, since a model's
+ * tensors lie side by side. `valid` starts as NULL, and is the latest that was found valid.
+ */
+void gw_region_validate_next(gw_region *region, enum gw_mappings which, const gw_region **valid);
 
 /* The same for each region that a peer reaches directly, and so without this node seeing it. */
 int gw_exported_regions_validate(gw_node *node, enum gw_mappings which);
@@ -31,7 +31,7 @@ int gw_exported_regions_validate(gw_node *node, enum gw_mappings which);
 /* On the control thread: does that from time to time. Gives how long the thread may sleep. */
 int64_t gw_validity_poll(gw_node *node);
 
-/* With the lock held, when a region gets its first export. */
-void gw_validity_watch(gw_region *region);
+/* Drops the lock meanwhile, so find the region again afterwards. NULL is allowed. */
+void gw_region_validate_locked(gw_region *region);
 
 #endif

@@ -1,31 +1,41 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "core/plan/plan.h"
 
+#include "base/error.h"
 #include "base/numbers.h"
-#include "core/node/peer.h"
-#include "core/node/region.h"
-#include "core/node/remote.h"
-#include "core/request/route.h"
+#include "core/plan/block.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
-static int reserve(struct gw_segments *segments, size_t count, const char *what)
+#define fail_too_large() gw_fail(-E2BIG, "the transfer has more bytes than the limit of 2^52")
+
+int gw_plan_reserve(struct gw_plan *plan, size_t parts, size_t segments)
 {
-    if (count > GW_MAX_SEGMENTS)
-        return gw_fail(-E2BIG, "%zu %s are more than the limit of %d", count, what,
-                       GW_MAX_SEGMENTS);
-    *segments = (struct gw_segments){.at = malloc(GW_MAX(count, 1) * sizeof *segments->at)};
-    return segments->at ? 0 : gw_fail_memory();
+    *plan = (struct gw_plan){
+        .parts = malloc(parts * sizeof *plan->parts + segments * sizeof *plan->spare)};
+    if (!plan->parts)
+        return gw_fail_memory();
+    plan->spare = (struct gw_segment *)(plan->parts + parts);
+    return 0;
 }
 
-/*
- * The last segment stays out here while it may still grow. In locals, the loops run on registers.
+void gw_plan_free(struct gw_plan *plan)
+{
+    free(plan->parts);
+}
+
+/* The last segment stays out here while it may still grow. In locals, the loops run on registers.
  */
 struct builder {
-    struct gw_segments made;
+    struct gw_segment *at;
+    size_t count;
     struct gw_segment open;
-    bool too_many_bytes;
+    bool merges; /* not under dimensions, along which two neighbours may interleave */
+    uint64_t bytes;
+    size_t remote_runs;
+    bool too_large;
 };
 
 static inline void append(struct builder *builder, struct gw_segment segment)
@@ -34,30 +44,67 @@ static inline void append(struct builder *builder, struct gw_segment segment)
 
     if (segment.length == 0)
         return;
-    bool follows_remotely =
-        open->length && open->remote_offset + open->length == segment.remote_offset;
-    builder->made.bytes += segment.length;
-    builder->too_many_bytes |=
-        (builder->made.bytes | segment.length) > UINT64_MAX / GW_MAX_LAYOUT_REGIONS;
-    builder->made.remote_runs += !follows_remotely;
+    bool follows_remotely = builder->merges && open->length &&
+                            open->remote_offset + open->length == segment.remote_offset;
+    builder->bytes += segment.length;
+    builder->too_large |= builder->bytes > GW_MAX_TRANSFER;
+    builder->remote_runs += !follows_remotely;
     if (follows_remotely && open->local_offset + open->length == segment.local_offset) {
         open->length += segment.length;
         return;
     }
     if (open->length)
-        builder->made.at[builder->made.count++] = *open;
+        builder->at[builder->count++] = *open;
     *open = segment;
 }
 
-static inline int finish(struct builder *builder, struct gw_segments *segments)
+static inline void finish(struct builder *builder, struct gw_plan *plan)
 {
     if (builder->open.length)
-        builder->made.at[builder->made.count++] = builder->open;
-    *segments = builder->made;
-    if (builder->too_many_bytes)
-        return gw_fail(-E2BIG, "the segments add up to more bytes than can be counted");
+        builder->at[builder->count++] = builder->open;
+    plan->spare = builder->at + builder->count;
+}
+
+/* Adds to the totals what these segments come to, in so many pairs and under the block's
+ * dimensions. */
+static int count_in(struct gw_plan *plan, const struct builder *segments, uint64_t pairs,
+                    const struct gw_block *block)
+{
+    const struct gw_dimension *first = block->dimension_count ? block->dimensions : NULL;
+    uint64_t repeats = pairs;
+    uint64_t bytes;
+    bool too_large = segments->too_large;
+
+    for (unsigned i = 0; i < block->dimension_count; i++)
+        too_large |= __builtin_mul_overflow(repeats, block->dimensions[i].count, &repeats);
+    if (too_large || __builtin_mul_overflow(segments->bytes, repeats, &bytes) ||
+        bytes > GW_MAX_TRANSFER - plan->bytes)
+        return fail_too_large();
+    uint64_t pieces = first ? repeats / first->count : repeats;
+    bool dense_remote = first && (uint64_t)first->remote_stride == block->length;
+    plan->bytes += bytes;
+    plan->runs += segments->count * repeats;
+    plan->pieces += segments->count * pieces;
+    plan->remote_runs += segments->remote_runs * (dense_remote ? pieces : repeats);
+    plan->strided |= first != NULL;
     return 0;
 }
+
+static void add_part(struct gw_plan *plan, size_t first_pair, size_t end_pair,
+                     const struct builder *segments, const struct gw_block *block)
+{
+    struct gw_part *part = &plan->parts[plan->part_count];
+
+    part->first_pair = first_pair;
+    part->end_pair = end_pair;
+    part->segments = segments->at;
+    part->segment_count = segments->count;
+    part->dimension_count = block->dimension_count;
+    memcpy(part->dimensions, block->dimensions, block->dimension_count * sizeof *part->dimensions);
+    plan->part_count += segments->count > 0;
+}
+
+/* ---- Segments ---- */
 
 static int refuse_range(size_t index, const char *side, uint64_t offset, uint64_t length,
                         uint64_t limit)
@@ -68,227 +115,145 @@ static int refuse_range(size_t index, const char *side, uint64_t offset, uint64_
                    index, length, side, offset, limit);
 }
 
-static int read_segments(struct gw_plan *plan, const struct gw_segment *given, size_t count)
+int gw_plan_segments(struct gw_plan *plan, const struct gw_segment *segments, size_t count,
+                     struct gw_block_ends limits)
 {
-    uint64_t local_length = plan->pairs[0].local->length;
-    uint64_t remote_length = plan->pairs[0].remote->length;
+    static const struct gw_block no_dimensions;
 
-    if (count && !given)
+    if (count && !segments)
         return gw_fail(-EINVAL, "the segments are NULL");
-    int status = reserve(&plan->segments, count, "segments");
-    if (status)
-        return status;
-    struct builder builder = {.made = plan->segments};
+    if (count > GW_MAX_SEGMENTS)
+        return gw_fail(-E2BIG, "%zu segments are more than the limit of %d", count,
+                       GW_MAX_SEGMENTS);
+    if (gw_plan_reserve(plan, 1, count))
+        return -ENOMEM;
+
+    struct builder builder = {.at = plan->spare, .merges = true};
     for (size_t i = 0; i < count; i++) {
-        struct gw_segment segment = given[i];
-        if (!gw_within(segment.local_offset, segment.length, local_length))
-            return refuse_range(i, "local", segment.local_offset, segment.length, local_length);
-        if (!gw_within(segment.remote_offset, segment.length, remote_length))
-            return refuse_range(i, "remote", segment.remote_offset, segment.length, remote_length);
+        struct gw_segment segment = segments[i];
+        if (!gw_within(segment.local_offset, segment.length, limits.local))
+            return refuse_range(i, "local", segment.local_offset, segment.length, limits.local);
+        if (!gw_within(segment.remote_offset, segment.length, limits.remote))
+            return refuse_range(i, "remote", segment.remote_offset, segment.length, limits.remote);
         append(&builder, segment);
     }
-    return finish(&builder, &plan->segments);
+    finish(&builder, plan);
+    const struct builder made = builder;
+    add_part(plan, 0, 1, &made, &no_dimensions);
+    return count_in(plan, &made, 1, &no_dimensions);
 }
 
-static int check_page(size_t index, const char *side, uint32_t page, uint64_t pages)
+/* ---- Blocks ---- */
+
+static bool can_extend(const struct gw_plan *plan, size_t pair, const struct gw_block *block)
 {
-    if (page < pages)
-        return 0;
-    return gw_fail(-ERANGE,
-                   "%s page %" PRIu32 " (entry %zu) lies outside a region of %" PRIu64 " pages",
-                   side, page, index, pages);
+    if (plan->part_count == 0 || (block->flags & GW_VERIFY && plan->verified_bytes == 0))
+        return false;
+    const struct gw_part *last = &plan->parts[plan->part_count - 1];
+    return last->first_pair == pair && last->dimension_count == block->dimension_count &&
+           memcmp(last->dimensions, block->dimensions,
+                  block->dimension_count * sizeof *last->dimensions) == 0;
 }
 
-int gw_plan_pages(const struct gw_plan *plan, const uint32_t *local_pages,
-                  const uint32_t *remote_pages, size_t count, struct gw_segments *segments)
+int gw_plan_add_block(struct gw_plan *plan, size_t pair, struct gw_block block)
 {
-    uint64_t size = plan->page_size;
+    const uint64_t bytes_before = plan->bytes;
 
-    if (count && (!local_pages || !remote_pages))
-        return gw_fail(-EINVAL, "the page indices are NULL");
-    int status = reserve(segments, count, "pages");
-    if (status)
-        return status;
-    struct builder builder = {.made = *segments};
-    for (size_t i = 0; i < count && status == 0; i++) {
-        uint32_t local = local_pages[i];
-        uint32_t remote = remote_pages[i];
-        status = check_page(i, "local", local, plan->local_pages);
-        if (status == 0)
-            status = check_page(i, "remote", remote, plan->remote_pages);
-        append(&builder, (struct gw_segment){local * size, remote * size, size});
+    gw_block_simplify(&block);
+    struct builder added = {.at = plan->spare, .count = 1, .bytes = block.length, .remote_runs = 1};
+    bool extends = can_extend(plan, pair, &block);
+    struct gw_segment *last = extends && !block.dimension_count ? plan->spare - 1 : NULL;
+    if (last && last->remote_offset + last->length == block.remote_offset) {
+        added.remote_runs = 0;
+        added.count = last->local_offset + last->length != block.local_offset;
     }
-    if (status == 0)
-        status = finish(&builder, segments);
-    if (status)
-        free(segments->at);
+    if (last && added.count == 0)
+        last->length += block.length;
+    else
+        *plan->spare++ = (struct gw_segment){block.local_offset, block.remote_offset, block.length};
+    if (extends)
+        plan->parts[plan->part_count - 1].segment_count += added.count;
+    else
+        add_part(plan, pair, pair + 1, &added, &block);
+
+    int status = count_in(plan, &added, 1, &block);
+    if (block.flags & GW_VERIFY)
+        plan->verified_bytes += plan->bytes - bytes_before;
+    else
+        plan->first_verified_part = plan->part_count;
     return status;
 }
 
-static int check_pair(gw_region *local, gw_remote *remote, const gw_remote *first)
+/* ---- Pages ---- */
+
+static int check_pages(const char *side, const uint32_t *pages, size_t count, uint64_t limit)
 {
-    if (!local || !remote)
-        return gw_fail(-EINVAL, "a %s is NULL", local ? "remote" : "local region");
-    if (local->node != remote->target->peer->node)
-        return gw_fail(-EINVAL, "the local region and the remote belong to different nodes");
-    if (remote->target->peer != first->target->peer)
-        return gw_fail(-EINVAL, "the remotes belong to different peers");
-    return 0;
+    uint32_t highest = 0;
+    size_t i = 0;
+
+    for (size_t k = 0; k < count; k++)
+        highest = GW_MAX(highest, pages[k]);
+    if (highest < limit)
+        return 0;
+    while (pages[i] < limit)
+        i++;
+    return gw_fail(-ERANGE,
+                   "%s page %" PRIu32 " (entry %zu) lies outside a region of %" PRIu64 " pages",
+                   side, pages[i], i, limit);
 }
 
-static int create(gw_region *const *locals, gw_remote *const *remotes, size_t count,
-                  struct gw_plan **plan)
+static bool are_alike(const struct gw_layer *a, const struct gw_layer *b)
 {
-    for (size_t i = 0; i < count; i++) {
-        int status = check_pair(locals[i], remotes[i], remotes[0]);
-        if (status)
-            return status;
+    return a->local_page_stride == b->local_page_stride &&
+           a->remote_page_stride == b->remote_page_stride && a->page.length == b->page.length &&
+           gw_same_dimensions(&a->page, &b->page);
+}
+
+static struct builder list_pages(struct gw_plan *plan, const struct gw_layer *layer,
+                                 struct gw_pages pages)
+{
+    const uint64_t local_stride = layer->local_page_stride;
+    const uint64_t remote_stride = layer->remote_page_stride;
+    const uint64_t length = layer->page.length;
+    struct builder builder = {.at = plan->spare, .merges = layer->page.dimension_count == 0};
+
+    for (size_t i = 0; i < pages.count; i++)
+        append(&builder, (struct gw_segment){pages.local[i] * local_stride,
+                                             pages.remote[i] * remote_stride, length});
+    finish(&builder, plan);
+    return builder;
+}
+
+/* Neighbouring layers that are alike make one part, so a post is one pass over the indices. */
+int gw_plan_pages(struct gw_plan *plan, const struct gw_paging *layers, size_t first, size_t end,
+                  struct gw_pages pages)
+{
+    struct gw_block_ends limits = {UINT64_MAX, UINT64_MAX};
+    size_t parts = 0;
+
+    if (pages.count && (!pages.local || !pages.remote))
+        return gw_fail(-EINVAL, "the page indices are NULL");
+    for (size_t i = first; i < end; i++) {
+        limits.local = GW_MIN(limits.local, layers[i].local_pages);
+        limits.remote = GW_MIN(limits.remote, layers[i].remote_pages);
+        parts += i == first || !are_alike(&layers[i - 1].layer, &layers[i].layer);
     }
-    struct gw_plan *made = malloc(sizeof *made + count * sizeof *made->pairs);
-    if (!made)
-        return gw_fail_memory();
-    *made =
-        (struct gw_plan){.peer = remotes[0]->target->peer, .references = 1, .pair_count = count};
-    for (size_t i = 0; i < count; i++)
-        made->pairs[i] = (struct gw_pair){locals[i], remotes[i]->target};
-    *plan = made;
-    return 0;
-}
-
-/* Keeps the plan if `status` is 0; else frees it. */
-static int adopt(struct gw_plan *made, int status, struct gw_plan **plan)
-{
-    gw_node *node = made->peer->node;
-
-    if (status) {
-        free(made->segments.at);
-        free(made);
+    if (pages.count > GW_MAX_SEGMENTS / GW_MAX(parts, 1))
+        return gw_fail(-E2BIG, "%zu pages%s are more than the limit of %d", pages.count,
+                       parts > 1 ? ", once for each change from layer to layer," : "",
+                       GW_MAX_SEGMENTS);
+    int status = check_pages("local", pages.local, pages.count, limits.local);
+    if (status || (status = check_pages("remote", pages.remote, pages.count, limits.remote)) ||
+        (status = gw_plan_reserve(plan, GW_MAX(parts, 1), parts * pages.count)))
         return status;
+
+    for (size_t next = first; first < end && status == 0; first = next) {
+        const struct gw_layer *layer = &layers[first].layer;
+        while (next < end && are_alike(layer, &layers[next].layer))
+            next++;
+        const struct builder segments = list_pages(plan, layer, pages);
+        add_part(plan, first, next, &segments, &layer->page);
+        status = count_in(plan, &segments, next - first, &layer->page);
     }
-    gw_lock(node);
-    for (size_t i = 0; i < made->pair_count; i++) {
-        made->pairs[i].local->references++;
-        made->pairs[i].remote->references++;
-    }
-    gw_dlist_append(&node->plans, &made->link);
-    gw_unlock(node);
-    *plan = made;
-    return 0;
-}
-
-int gw_plan_list(gw_region *local, gw_remote *remote, const struct gw_segment *segments,
-                 size_t count, struct gw_plan **plan)
-{
-    struct gw_plan *made;
-    int status = create(&local, &remote, 1, &made);
-    return status ? status : adopt(made, read_segments(made, segments, count), plan);
-}
-
-int gw_prepare_list(gw_region *local, gw_remote *remote, const struct gw_segment *segments,
-                    size_t count, gw_list **list)
-{
-    struct gw_plan *plan;
-
-    if (!list)
-        return gw_fail_null("list");
-    int status = gw_plan_list(local, remote, segments, count, &plan);
-    if (status)
-        return status;
-    gw_route_prepare(plan);
-    *list = (gw_list *)plan;
-    return 0;
-}
-
-static int count_pages(struct gw_plan *plan, uint64_t page_size)
-{
-    plan->page_size = page_size;
-    plan->local_pages = plan->remote_pages = UINT64_MAX;
-    for (size_t i = 0; i < plan->pair_count; i++) {
-        plan->local_pages = GW_MIN(plan->local_pages, plan->pairs[i].local->length / page_size);
-        plan->remote_pages = GW_MIN(plan->remote_pages, plan->pairs[i].remote->length / page_size);
-        if (plan->local_pages == 0 || plan->remote_pages == 0)
-            return gw_fail(-ERANGE,
-                           "a region of pair %zu is shorter than a page of %" PRIu64 " bytes", i,
-                           page_size);
-    }
-    return 0;
-}
-
-int gw_prepare_layout(gw_region *const *locals, gw_remote *const *remotes, size_t count,
-                      uint64_t page_size, gw_layout **layout)
-{
-    struct gw_plan *plan;
-
-    if (!locals || !remotes || !layout)
-        return gw_fail_null(!locals ? "locals" : !remotes ? "remotes" : "layout");
-    if (count == 0 || page_size == 0)
-        return gw_fail(-EINVAL, "a layout needs at least one pair of regions, and a page size");
-    if (count > GW_MAX_LAYOUT_REGIONS)
-        return gw_fail(-E2BIG, "%zu pairs of regions are more than the limit of %d", count,
-                       GW_MAX_LAYOUT_REGIONS);
-    int status = create(locals, remotes, count, &plan);
-    if (status == 0)
-        status = adopt(plan, count_pages(plan, page_size), &plan);
-    if (status)
-        return status;
-    gw_route_prepare(plan);
-    *layout = (gw_layout *)plan;
-    return 0;
-}
-
-int gw_plan_check(const struct gw_plan *plan, bool put, bool verifies)
-{
-    for (size_t i = 0; i < plan->pair_count; i++) {
-        const struct gw_pair *pair = &plan->pairs[i];
-        if (pair->local->why_stale)
-            return gw_region_check(pair->local);
-        if (pair->local->withdrawn)
-            return gw_fail(-ESTALE, "the local region has been deregistered");
-        if (pair->remote->stale)
-            return gw_fail_revoked();
-        if (!(pair->remote->access & (put ? GW_WRITE : GW_READ)))
-            return gw_fail(-EACCES, "the peer's region is not exposed for %s",
-                           put ? "writing" : "reading");
-        if (verifies && !(pair->remote->access & GW_READ))
-            return gw_fail(-EACCES,
-                           "verifying reads the peer's region, which is not exposed for reading");
-        if (!put && !pair->local->placement.writable)
-            return gw_fail(-EACCES, "the local region is read-only");
-    }
-    return 0;
-}
-
-void gw_plan_release(struct gw_plan *plan)
-{
-    if (--plan->references)
-        return;
-    if (plan->table)
-        gw_memory_ops(plan->pairs[0].local->placement.device.kind)->table_close(plan->table);
-    for (size_t i = 0; i < plan->pair_count; i++) {
-        gw_region_release(plan->pairs[i].local);
-        gw_target_release(plan->pairs[i].remote);
-    }
-    free(plan->segments.at);
-    free(plan);
-}
-
-void gw_plan_free(struct gw_plan *plan)
-{
-    if (!plan)
-        return;
-    gw_node *node = plan->peer->node;
-    gw_lock(node);
-    gw_dlist_remove(&plan->link);
-    gw_plan_release(plan);
-    gw_unlock(node);
-}
-
-void gw_list_free(gw_list *list)
-{
-    gw_plan_free((struct gw_plan *)list);
-}
-
-void gw_layout_free(gw_layout *layout)
-{
-    gw_plan_free((struct gw_plan *)layout);
+    return status;
 }

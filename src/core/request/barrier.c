@@ -1,9 +1,13 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "core/request/barrier.h"
 
+#include "base/codec.h"
+#include "base/dlist.h"
+#include "base/error.h"
+#include "core/node/message.h"
+#include "core/node/node.h"
 #include "core/node/peer.h"
-#include "core/request/request.h"
-#include "core/session/control.h"
+#include "core/node/wire.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -35,28 +39,27 @@ static bool applies_to(const gw_peer *peer, const struct gw_barrier *barrier)
     return peer->state == GW_PEER_CONNECTED && leads_to(peer, barrier->node_id);
 }
 
-static void open_account(gw_peer *debtor)
+static void raise_barrier(gw_peer *source)
 {
-    struct gw_barrier *barrier = debtor->barrier;
+    struct gw_barrier *barrier = source->barrier;
 
     if (barrier->link.list)
         return;
-    memcpy(barrier->node_id, debtor->node_id, sizeof barrier->node_id);
-    barrier->connection = debtor->connection;
-    gw_dlist_append(&debtor->node->barriers, &barrier->link);
-    GW_EACH (gw_peer, peer, &debtor->node->peers, link) {
+    memcpy(barrier->node_id, source->node_id, sizeof barrier->node_id);
+    barrier->connection = source->connection;
+    gw_dlist_append(&source->node->barriers, &barrier->link);
+    GW_EACH (gw_peer, peer, &source->node->peers, link) {
         if (applies_to(peer, barrier))
             peer->barriers_to_node++;
     }
 }
 
-static void close_account(gw_node *node, struct gw_barrier *barrier)
+static void clear_barrier(gw_node *node, struct gw_barrier *barrier)
 {
     gw_dlist_remove(&barrier->link);
     GW_EACH (gw_peer, peer, &node->peers, link) {
         if (applies_to(peer, barrier) && --peer->barriers_to_node == 0)
-            while (peer->behind_barrier.first)
-                gw_request_advance(GW_POP(&peer->behind_barrier, gw_request, queue_link));
+            gw_waiters_resume(&peer->behind_barrier);
     }
     if (barrier->orphan)
         free(barrier);
@@ -65,19 +68,19 @@ static void close_account(gw_node *node, struct gw_barrier *barrier)
 void gw_barrier_raise(gw_peer *peer)
 {
     peer->barrier->puts++;
-    open_account(peer);
+    raise_barrier(peer);
 }
 
 void gw_barrier_clear(gw_peer *peer)
 {
     if (--peer->barrier->puts == 0 && !peer->barrier->lost)
-        close_account(peer->node, peer->barrier);
+        clear_barrier(peer->node, peer->barrier);
 }
 
 void gw_barrier_raise_for_lost_slice(gw_peer *peer)
 {
     peer->barrier->lost = true;
-    open_account(peer);
+    raise_barrier(peer);
 }
 
 void gw_barriers_apply(gw_peer *peer)
@@ -91,11 +94,11 @@ void gw_barriers_apply(gw_peer *peer)
     }
 }
 
-static void write_off_oldest(gw_node *node)
+static void drop_oldest(gw_node *node)
 {
     GW_EACH (struct gw_barrier, barrier, &node->barriers, link) {
         if (barrier->orphan) {
-            close_account(node, barrier);
+            clear_barrier(node, barrier);
             return;
         }
     }
@@ -117,7 +120,7 @@ void gw_barriers_keep(gw_peer *closed)
             gw_send_number(peer, GW_RETIRE, barrier->connection);
     }
     if (node->barriers.count > BARRIER_LIMIT)
-        write_off_oldest(node);
+        drop_oldest(node);
 }
 
 void gw_barriers_discard(gw_node *node)
@@ -162,7 +165,7 @@ int gw_on_retired(gw_peer *peer, struct gw_reader *message)
     GW_EACH (struct gw_barrier, barrier, &peer->node->barriers, link) {
         if (barrier->orphan && barrier->connection == connection &&
             leads_to(peer, barrier->node_id))
-            close_account(peer->node, barrier);
+            clear_barrier(peer->node, barrier);
     }
     gw_unlock(peer->node);
     return 0;

@@ -8,7 +8,7 @@
 #define GW_CORE_REQUEST_BARRIER_H
 
 #include "base/codec.h"
-#include "core/node/node.h"
+#include "gpuwire.h"
 
 /* Each peer has one from the start, so that raising a barrier cannot fail. */
 struct gw_barrier *gw_barrier_create(void);

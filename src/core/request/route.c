@@ -1,152 +1,128 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "core/request/route.h"
 
+#include "base/dlist.h"
 #include "base/numbers.h"
+#include "core/node/node.h"
 #include "core/node/peer.h"
 #include "core/node/region.h"
-#include "core/node/remote.h"
-#include "core/request/fallback.h"
+#include "core/node/transport.h"
+#include "core/request/prepared.h"
 #include "core/request/request.h"
-#include "transports/ipc/copy_engine.h"
-#include "transports/lanes/lane.h"
-#include "transports/rma/choice.h"
-#include "transports/rma/rkeys.h"
+#include "core/staging/staging.h"
+#include "memory/memory.h"
 
-/* A work request costs a NIC about as long as a core takes to copy this much. */
-#define PACK_BELOW 1024
-/* Packing here saves work requests only where the peer's side is in long runs. */
-#define PACK_GAIN 8
-#define POSTER_BYTES (16 * GW_KIB)
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
-const char *gw_transport_name(enum gw_transport transport)
+int gw_route_section(const gw_request *request, size_t pair, const struct gw_transport_ops *failed,
+                     struct gw_route *route)
 {
-    static const char *const names[] = {[GW_TRANSPORT_AUTO] = "auto",
-                                        [GW_TRANSPORT_TCP] = "tcp",
-                                        [GW_TRANSPORT_VERBS] = "verbs",
-                                        [GW_TRANSPORT_LOCAL] = "local"};
-    return (unsigned)transport < GW_COUNT(names) ? names[transport] : NULL;
-}
+    const struct gw_pair *first = &request->prepared->pairs[pair];
+    bool failed_over = failed != NULL;
+    int status = -ENOTSUP;
 
-static enum gw_path_class worst_path_class(const struct gw_plan *plan)
-{
-    enum gw_path_class worst = GW_CLASS_DIRECT;
-
-    for (size_t i = 0; i < plan->pair_count; i++) {
-        struct gw_reach ours = gw_mrs_reach(plan->pairs[i].local);
-        enum gw_path_class path_class =
-            gw_best_path_class(plan->peer->verbs, &ours, &plan->pairs[i].remote->rkeys->reach);
-        worst = GW_MAX(worst, path_class);
+    GW_EACH_TRANSPORT (ops, request->peer->transports) {
+        if (!failed && status == -ENOTSUP) {
+            *route = (struct gw_route){.pairs = first,
+                                       .pair_count =
+                                           GW_MIN(first->section_end, request->end_pair) - pair,
+                                       .transport = ops,
+                                       .failed_over = failed_over,
+                                       .path = GW_PATH_DIRECT};
+            status = ops->route(request, route);
+            failed_over = route->failed_over;
+        }
+        if (ops == failed)
+            failed = NULL;
     }
-    return worst;
-}
-
-static bool is_worth_packing(const struct gw_segments *segments)
-{
-    return segments->bytes < segments->count * PACK_BELOW &&
-           segments->remote_runs * PACK_GAIN <= segments->count;
-}
-
-void gw_route_prepare(struct gw_plan *plan)
-{
-    bool may_pack =
-        plan->page_size ? plan->page_size < PACK_BELOW : is_worth_packing(&plan->segments);
-
-    if (plan->peer->transport == GW_TRANSPORT_VERBS && may_pack)
-        gw_verbs_prepare_staging(plan->peer->node->verbs);
-    if (plan->peer->transport == GW_TRANSPORT_LOCAL &&
-        !gw_pair_fallback_reason(plan->pairs, plan->pairs[0].local->placement.device))
-        gw_ipc_prepare_list(plan);
-}
-
-static int choose_local(const gw_request *request, bool being_posted, struct gw_route *route)
-{
-    const struct gw_plan *plan = request->plan;
-    struct gw_device device = plan->pairs[0].local->placement.device;
-    const char *why;
-
-    int status = gw_mapping_fallback_reason(plan, &why);
-    route->path = status == -ENOTSUP ? GW_PATH_STAGED : GW_PATH_DIRECT;
-    if (status)
-        return status == -ENOTSUP ? 0 : status;
-    route->attached = device.kind == GW_MEMORY_HOST;
-    if (!route->attached) {
-        route->carrier = GW_BY_IPC;
-        route->engine = gw_ipc_engine_of(plan->peer->node, device);
-    }
-    route->by_poster = route->attached && being_posted && !request->stream_event &&
-                       !request->fenced && !plan->peer->barriers_to_node && plan->pair_count == 1 &&
-                       request->segments.count <= GW_POSTER_PIECES &&
-                       request->bytes <= GW_MIN(POSTER_BYTES, plan->peer->slice_bytes);
-    return 0;
-}
-
-static struct gw_route by_tcp(const struct gw_plan *plan, bool rails_down)
-{
-    return (struct gw_route){.transport = GW_TRANSPORT_TCP,
-                             .path =
-                                 gw_first_device_to_stage(plan) ? GW_PATH_STAGED : GW_PATH_DIRECT,
-                             .carrier = GW_BY_LANES,
-                             .settled = true,
-                             .rails_down = rails_down};
-}
-
-static int choose_remote(const gw_request *request, struct gw_route *route)
-{
-    const struct gw_plan *plan = request->plan;
-    const gw_peer *peer = plan->peer;
-    enum gw_path_class path_class =
-        peer->transport == GW_TRANSPORT_VERBS ? worst_path_class(plan) : GW_CLASS_NONE;
-    char why[GW_ERROR_SIZE];
-
-    if (path_class >= GW_CLASS_NONE && peer->lane_count) {
-        *route = by_tcp(plan, path_class == GW_CLASS_RAILS_DOWN);
-        return 0;
-    }
-    if (path_class == GW_CLASS_NONE)
-        return gw_fail(-ENOTSUP, "verbs, the only transport allowed, cannot reach the memory: %s",
-                       gw_verbs_fallback_reason(plan, why));
-    route->carrier = GW_BY_VERBS;
-    route->packed = path_class == GW_CLASS_DIRECT && peer->node->verbs->can_stage &&
-                    is_worth_packing(&request->segments);
-    route->path = path_class == GW_CLASS_STAGED || route->packed ? GW_PATH_STAGED : GW_PATH_DIRECT;
-    return 0;
-}
-
-int gw_route_choose(gw_request *request, bool being_posted)
-{
-    struct gw_route *route = &request->route;
-
-    *route = (struct gw_route){.transport = request->peer->transport, .carrier = GW_BY_LANES};
-    int status = route->transport == GW_TRANSPORT_LOCAL ? choose_local(request, being_posted, route)
-                                                        : choose_remote(request, route);
-    route->settled = status == 0;
     return status;
 }
 
-void gw_route_note_staged(const struct gw_slice *slice)
+static int rank(const gw_peer *peer, const struct gw_route *route)
 {
-    gw_request *request = slice->request;
+    int place = 0;
 
-    gw_lock(request->peer->node);
-    if (request->route.carrier == GW_BY_VERBS && request->route.path == GW_PATH_DIRECT) {
-        request->route.path = GW_PATH_STAGED;
-        request->route.explained = false;
-    }
-    gw_unlock(request->peer->node);
+    while (peer->transports[place] != route->transport)
+        place++;
+    return place * GW_PATHS + (int)route->path;
 }
 
-void gw_route_divert(struct gw_slice *slice)
+void gw_route_note(gw_request *request, const struct gw_route *route)
 {
-    gw_request *request = slice->request;
+    request->outlives_gate |= route->outlives_gate;
+    if (request->slowest.pairs &&
+        rank(request->peer, route) <= rank(request->peer, &request->slowest))
+        return;
+    request->slowest = *route;
+    request->explained = false;
+}
 
-    gw_lock(request->peer->node);
-    if (request->route.carrier == GW_BY_VERBS) {
-        request->route = by_tcp(request->plan, true);
-        if (request->bytes_left && !request->status) {
-            gw_dlist_remove(&request->queue_link);
-            gw_lanes_offer(request);
+int gw_route_request(gw_request *request, struct gw_dlist **waiters)
+{
+    struct gw_route route;
+    int result = 0;
+
+    for (size_t pair = request->first_pair; pair < request->end_pair; pair += route.pair_count) {
+        int status = gw_route_section(request, pair, NULL, &route);
+        if (status && status != -EINPROGRESS)
+            return status;
+        if (status) {
+            *waiters = route.waiters;
+            result = status;
+            continue;
         }
+        if (pair == request->first_pair)
+            request->route = route;
+        gw_route_note(request, &route);
     }
-    gw_lanes_offer_slice(slice);
-    gw_unlock(request->peer->node);
+    request->routed = result == 0;
+    return result;
+}
+
+void gw_reason_add(struct gw_reason_text *text, const char *label, const char *why)
+{
+    size_t used = strlen(text->text);
+
+    snprintf(text->text + used, sizeof text->text - used, "%s%s: %s", used ? "; " : "", label, why);
+}
+
+/* Only where it would have been used: on device memory of ours, for more than one copy. */
+static void explain_kernel(const gw_request *request, struct gw_reason_text *text)
+{
+    const struct gw_placement *local = &request->slowest.pairs->local->placement;
+
+    if (local->device.kind == GW_MEMORY_HOST || !request->slowest.copies || request->plan.runs < 2)
+        return;
+    const char *why = gw_staging_no_kernel(request->peer->node->staging, local->device);
+    if (why || local->copies_only)
+        gw_reason_add(text, "a copy call a segment", why ? why : local->copies_only);
+}
+
+const char *gw_route_reason(gw_request *request)
+{
+    struct gw_reason_text text;
+
+    if (!request->routed)
+        return "";
+    if (request->explained)
+        return request->reason->text;
+    snprintf(text.text, sizeof text.text, "%s", request->peer->reason);
+    GW_EACH_TRANSPORT (ops, request->peer->transports) {
+        ops->explain(request, &request->slowest, &text);
+        if (ops == request->slowest.transport)
+            break;
+    }
+    explain_kernel(request, &text);
+
+    size_t size = strlen(text.text) + 1;
+    struct gw_reason *made = malloc(sizeof *made + size);
+    if (!made)
+        return "out of memory";
+    made->earlier = request->reason;
+    memcpy(made->text, text.text, size);
+    request->reason = made;
+    request->explained = true;
+    return made->text;
 }

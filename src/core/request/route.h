@@ -1,41 +1,37 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Picks the best path that a request's regions allow. */
+/* Gives each section of a request to the best transport that reaches its memory, and says why. */
 #ifndef GW_CORE_REQUEST_ROUTE_H
 #define GW_CORE_REQUEST_ROUTE_H
 
-#include "core/node/transport.h"
-#include "core/plan/plan.h"
+#include "base/dlist.h"
+#include "base/error.h"
+#include "gpuwire.h"
 
-#define GW_POSTER_PIECES 16
+struct gw_route;
+struct gw_transport_ops;
 
-struct gw_route {
-    enum gw_transport transport;
-    enum gw_path path;
-    enum gw_carrier carrier;
-    bool settled;
-    bool explained;
-    bool rails_down; /* and so it goes by TCP */
-    bool packed;     /* verbs: registered pages, but too small to post one by one */
-    bool attached;   /* lanes: their workers use cross-memory attach, and not the sockets */
-    bool by_poster;  /* attached, small and free to start, so no worker is needed */
-    struct gw_ipc_engine *engine;
+struct gw_reason_text {
+    char text[3 * GW_ERROR_SIZE];
 };
 
-/* A direct copy on this host is over when it leaves the gate; bytes sent to a peer are not. */
-static inline bool gw_route_outlives_gate(const struct gw_route *route)
-{
-    return route->carrier != GW_BY_IPC && !route->attached;
-}
+void gw_reason_add(struct gw_reason_text *text, const char *label, const char *why);
 
-/* Does for a list or layout what would block a post. */
-void gw_route_prepare(struct gw_plan *plan);
+/* With the lock held. */
 
-/* With the lock held. -EINPROGRESS: ask again when the peer has answered for a mapping. */
-int gw_route_choose(gw_request *request, bool being_posted);
+/*
+ * Finds that every section has a route, and takes the first. After -EINPROGRESS, ask again once
+ * `waiters` are resumed.
+ */
+int gw_route_request(gw_request *request, struct gw_dlist **waiters);
 
-/* For verbs, without the lock: the slice is staged after all; or it, and the rest, go by TCP. */
-struct gw_slice;
-void gw_route_note_staged(const struct gw_slice *slice);
-void gw_route_divert(struct gw_slice *slice);
+/* The route of the section from this pair on, by a transport worse than `failed` if that is set. */
+int gw_route_section(const gw_request *request, size_t pair, const struct gw_transport_ops *failed,
+                     struct gw_route *route);
+
+/* Some of the request goes this way, which is reported if it is the slowest so far. */
+void gw_route_note(gw_request *request, const struct gw_route *route);
+
+/* Why the request's path is no better. The text lasts as long as the request. */
+const char *gw_route_reason(gw_request *request);
 
 #endif

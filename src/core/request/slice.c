@@ -1,131 +1,168 @@
 /* SPDX-License-Identifier: Apache-2.0 */
+/* ---- Out ---- */
 #include "core/request/slice.h"
 
-#include "base/numbers.h"
+#include "base/clock.h"
+#include "base/dlist.h"
+#include "base/error.h"
+#include "base/piece.h"
+#include "core/node/node.h"
 #include "core/node/peer.h"
 #include "core/node/region.h"
+#include "core/node/remote.h"
+#include "core/node/transport.h"
+#include "core/plan/cursor.h"
 #include "core/request/barrier.h"
+#include "core/request/prepared.h"
 #include "core/request/request.h"
-#include "transports/ipc/mapping.h"
+#include "core/request/route.h"
+#include "core/request/state.h"
+#include "core/schedule/rate.h"
+#include "core/schedule/ready.h"
+#include "core/staging/iov.h"
+#include "memory/memory.h"
 
 #include <stdlib.h>
 
-/* Below this, a slice costs more in calls than it gains by using another lane. */
-#define SHORTEST_SHARE (256 * GW_KIB)
-#define SLICES_A_LANE 4
-
-static uint64_t slice_size(const gw_request *request)
+void gw_intake_open(struct gw_intake *intake, struct gw_ready *ready)
 {
-    const gw_peer *peer = request->peer;
-
-    if (request->route.carrier == GW_BY_VERBS)
-        return peer->slice_bytes;
-    /* Requests that wait together keep the lanes busy between them. */
-    size_t wanted =
-        (size_t)peer->lane_count * SLICES_A_LANE / GW_MAX(peer->for_lanes.large.count, 1);
-    uint64_t share = request->bytes / GW_MAX(wanted, 1);
-    return GW_MIN(peer->slice_bytes, GW_MAX(share & ~UINT64_C(4095), SHORTEST_SHARE));
+    intake->ready = ready;
+    intake->path.idle = true;
+    intake->path.directions = GW_BOTH_WAYS;
+    gw_dlist_append(&ready->paths, &intake->path.link);
 }
 
-uint64_t gw_slices_expected(const gw_request *request)
+/* Pieces that are hashed stay apart, so that the two sides' hashes pair up. */
+static void list_ranges(struct gw_slice *slice)
 {
-    uint64_t by_bytes = (request->bytes - 1) / slice_size(request) + 1;
-    return GW_MAX(by_bytes, request->segments.count / GW_IOV_RANGES);
+    const struct gw_pair *pairs = slice->request->prepared->pairs;
+    const struct gw_placement *placement = &slice->pairs->local->placement;
+    const bool merge = slice->stretch.piece_bytes == 0;
+
+    slice->local = (struct gw_iov){.ranges = slice->ranges,
+                                   .device = placement->device,
+                                   .copies_only = placement->copies_only != NULL,
+                                   .gates = &slice->gate,
+                                   .gate_count = 1};
+    slice->remote = (struct gw_iov){.ranges = slice->ranges + slice->stretch.pieces,
+                                    .device = slice->pairs->remote->device};
+    for (struct gw_stretch rest = slice->stretch; rest.bytes;) {
+        const struct gw_pair *pair = &pairs[rest.start.pair];
+        struct gw_piece piece = gw_stretch_next(&rest);
+        uint32_t length = (uint32_t)piece.length;
+        uint32_t count = (uint32_t)piece.count;
+        gw_iov_append(
+            &slice->local,
+            (struct gw_range){(uintptr_t)pair->local->base + pair->local_offset + piece.local,
+                              length, count, piece.local_stride, .region = pair->local},
+            merge);
+        gw_iov_append(&slice->remote,
+                      (struct gw_range){pair->remote_offset + piece.remote, length, count,
+                                        piece.remote_stride, .target = pair->remote},
+                      merge);
+    }
 }
 
-void gw_slice_out(gw_request *request, uint64_t bytes)
+/* Takes a request that has nothing left for its queue out of it, and on to its next section. */
+static void move_on(gw_request *request, size_t section_end)
 {
+    struct gw_route route;
+
+    if (request->cursor.pair == SIZE_MAX) {
+        gw_ready_remove(&request->entry);
+    } else if (request->cursor.pair >= section_end && request->phase == GW_REQUEST_MOVING) {
+        int status = gw_route_section(request, request->cursor.pair, NULL, &route);
+        if (status) {
+            gw_request_abort(request, status);
+            return;
+        }
+        gw_route_note(request, &route);
+        gw_request_offer(request, &route);
+    }
+}
+
+static struct gw_slice *cut(gw_request *request, struct gw_limits limits, int64_t now)
+{
+    struct gw_cursor cursor = request->cursor;
+    struct gw_stretch stretch = gw_cursor_cut(&cursor, &request->plan, limits);
+    size_t ranges = limits.repeats ? 0 : 2 * stretch.pieces;
+    struct gw_slice *slice = malloc(sizeof *slice + ranges * sizeof *slice->ranges);
+
+    if (!slice)
+        return NULL;
+    *slice = (struct gw_slice){.request = request,
+                               .ready = request->entry.ready,
+                               .put = request->put,
+                               .packed = request->route.packed,
+                               .number = request->slices_cut++,
+                               .lifetime = GW_SLICE_LIFETIME,
+                               .stretch = stretch,
+                               .bytes = gw_stretch_total(&stretch),
+                               .pairs = &request->prepared->pairs[stretch.start.pair],
+                               .pair_count = stretch.end_pair - stretch.start.pair,
+                               .gate = &request->gate};
+    if (ranges)
+        list_ranges(slice);
     if (!request->started_at)
-        request->started_at = gw_now();
+        request->started_at = now;
+    request->cursor = cursor;
     request->references++;
     request->slices++;
-    request->bytes_left -= bytes;
-    if (request->bytes_left == 0)
-        gw_dlist_remove(&request->queue_link);
-}
-
-static void fill(struct gw_slice *slice, uint32_t max_pieces, uint64_t max_bytes)
-{
-    gw_request *request = slice->request;
-    size_t pair = request->cursor.pair;
-
-    while (slice->pieces < max_pieces && slice->local.bytes < max_bytes &&
-           request->cursor.pair == pair) {
-        struct gw_segment piece = gw_request_next_piece(request, max_bytes - slice->local.bytes);
-        gw_ranges_append(&slice->local.ranges, piece.local_offset, piece.length);
-        gw_ranges_append(&slice->remote, piece.remote_offset, piece.length);
-        slice->pieces++;
-        slice->local.bytes += piece.length;
-    }
-}
-
-static struct gw_slice *cut(gw_request *request, const struct gw_intake *intake)
-{
-    const struct gw_pair *pair = &request->plan->pairs[request->cursor.pair];
-    size_t segments_left = request->segments.count - request->cursor.segment;
-    uint32_t pieces = (uint32_t)GW_MIN(segments_left, intake->max_pieces);
-
-    struct gw_slice *slice = malloc(sizeof *slice + 2 * (size_t)pieces * sizeof *slice->ranges);
-    if (!slice)
-        return NULL;
-    *slice = (struct gw_slice){
-        .request = request,
-        .put = request->put,
-        .packed = request->route.packed,
-        .region = pair->local,
-        .local = {.base = pair->local->base,
-                  .placement = pair->local->placement,
-                  .gate = &request->gate,
-                  .ranges.at = slice->ranges},
-        .target = pair->remote,
-        .remote.at = slice->ranges + pieces,
-    };
-    if (request->route.attached)
-        slice->mapping = gw_mapping_for(pair->remote, pair->local->placement.device);
-    fill(slice, pieces, GW_MIN(slice_size(request), intake->max_bytes));
-
-    gw_slice_out(request, slice->local.bytes);
+    gw_ready_charge(&request->entry, slice->bytes);
+    gw_rate_sent(&slice->ready->rates[slice->put], slice->bytes, now);
+    move_on(request, limits.end_pair);
     return slice;
 }
 
-struct gw_slice *gw_slice_for_poster(gw_request *request)
+static struct gw_slice *take_retry(struct gw_ready *ready, unsigned directions)
 {
-    static const struct gw_intake poster = {.max_pieces = GW_POSTER_PIECES,
-                                            .max_bytes = UINT64_MAX};
+    struct gw_slice *slice =
+        directions & GW_GETS ? GW_POP(&ready->retries[0], struct gw_slice, link) : NULL;
 
-    if (request->phase != GW_REQUEST_MOVING || !request->bytes_left || !request->route.by_poster)
-        return NULL;
-    struct gw_slice *slice = cut(request, &poster);
-    if (!slice)
-        gw_request_abort(request, gw_fail_memory());
-    return slice;
+    return !slice && directions & GW_PUTS ? GW_POP(&ready->retries[1], struct gw_slice, link)
+                                          : slice;
 }
 
-struct gw_slice *gw_slice_take(struct gw_intake *intake)
+struct gw_slice *gw_slice_take(struct gw_intake *intake, unsigned directions)
 {
-    gw_peer *peer = intake->peer;
-    gw_request *request;
+    struct gw_slice *slice = take_retry(intake->ready, directions);
+    int64_t now = !slice && intake->ready->count ? gw_now() : 0;
+    struct gw_ready_entry *entry;
 
-    gw_lock(peer->node);
-    struct gw_slice *slice = GW_POP(&intake->ready->slices, struct gw_slice, link);
-    while (!slice && (request = gw_ready_next(intake->ready))) {
-        slice = cut(request, intake);
-        if (!slice)
+    intake->path.idle = false;
+    while (!slice && (entry = gw_ready_next(intake->ready, directions, now))) {
+        gw_request *request = GW_CONTAINER_OF(entry, gw_request, entry);
+        struct gw_limits limits = {.bytes = request->peer->slice_bytes,
+                                   .runs = GW_IOV_RUNS,
+                                   .entries = GW_IOV_RANGES,
+                                   .end_pair =
+                                       request->prepared->pairs[request->cursor.pair].section_end};
+        if (!intake->limit(intake, request, &limits))
+            break;
+        if (!(slice = cut(request, limits, now)))
             gw_request_abort(request, gw_fail_memory());
     }
-    intake->hungry = !slice;
-    gw_unlock(peer->node);
+    intake->path.idle = !slice;
+    intake->path.directions = directions;
     return slice;
 }
 
-void gw_slice_back(gw_request *request, uint64_t bytes, int status)
+/* ---- Back ---- */
+
+static void give_back(struct gw_slice *slice, int status, bool arrived)
 {
+    gw_request *request = slice->request;
+    int64_t now = gw_now();
+
     if (status)
         gw_request_abort(request, status);
     /* After a failure, slices that never moved come back with no status of their own. */
-    if (!request->status)
-        request->bytes_done += bytes;
-    gw_request_progressed(request, gw_now());
+    arrived &= !request->status;
+    if (arrived && request->phase == GW_REQUEST_MOVING)
+        request->bytes_done += slice->bytes;
+    gw_rate_back(&slice->ready->rates[slice->put], slice->bytes, arrived, now);
+    gw_request_progressed(request, now);
+    free(slice);
     request->slices--;
     if (request->phase != GW_REQUEST_ENDED)
         gw_request_advance(request);
@@ -134,14 +171,24 @@ void gw_slice_back(gw_request *request, uint64_t bytes, int status)
     gw_request_release(request);
 }
 
+void gw_slice_finish_locked(struct gw_slice *slice, int status)
+{
+    give_back(slice, status, true);
+}
+
+void gw_slices_drop(struct gw_ready *ready)
+{
+    for (struct gw_slice *slice; (slice = take_retry(ready, GW_BOTH_WAYS));)
+        give_back(slice, 0, false);
+}
+
 void gw_slice_finish(struct gw_slice *slice, int status)
 {
     gw_node *node = slice->request->peer->node;
 
     gw_lock(node);
-    gw_slice_back(slice->request, slice->local.bytes, status);
+    give_back(slice, status, true);
     gw_unlock(node);
-    free(slice);
 }
 
 void gw_slice_fail(struct gw_slice *slice, int status)
@@ -162,7 +209,69 @@ void gw_slice_lose(struct gw_slice *slice)
     slice->request->lost_slices = true;
     if (slice->put)
         gw_barrier_raise_for_lost_slice(peer);
-    gw_slice_back(slice->request, 0, 0);
+    give_back(slice, 0, false);
     gw_unlock(node);
-    free(slice);
+}
+
+/* ---- Again ---- */
+
+/* A slice of a failed request goes nowhere, so no queue of a closing connection gets one. */
+static void requeue(struct gw_slice *slice, struct gw_ready *ready)
+{
+    int64_t now = gw_now();
+
+    if (slice->request->status) {
+        give_back(slice, 0, false);
+        return;
+    }
+    gw_rate_back(&slice->ready->rates[slice->put], slice->bytes, false, now);
+    gw_rate_sent(&ready->rates[slice->put], slice->bytes, now);
+    slice->ready = ready;
+    gw_dlist_append(&ready->retries[slice->put], &slice->link);
+    gw_ready_wake(ready, slice->put, NULL, 1);
+}
+
+void gw_slice_retry(struct gw_slice *slice, struct gw_counters *failed)
+{
+    gw_node *node = slice->request->peer->node;
+
+    gw_lock(node);
+    if (failed) {
+        slice->failures++;
+        failed->retries++;
+    }
+    requeue(slice, slice->ready);
+    gw_unlock(node);
+}
+
+bool gw_slice_fail_over(struct gw_slice *slice, const struct gw_transport_ops *failed)
+{
+    gw_request *request = slice->request;
+    gw_node *node = request->peer->node;
+    struct gw_route route;
+
+    gw_lock(node);
+    bool routed = gw_route_section(request, slice->stretch.start.pair, failed, &route) == 0;
+    if (routed) {
+        gw_route_note(request, &route);
+        if (request->entry.ready == slice->ready &&
+            request->cursor.pair < slice->pairs->section_end)
+            gw_request_offer(request, &route);
+        requeue(slice, route.ready);
+    }
+    gw_unlock(node);
+    return routed;
+}
+
+void gw_slice_note_staged(const struct gw_slice *slice, const struct gw_transport_ops *transport)
+{
+    gw_request *request = slice->request;
+
+    gw_lock(request->peer->node);
+    gw_route_note(request, &(struct gw_route){.pairs = slice->pairs,
+                                              .pair_count = slice->pair_count,
+                                              .transport = transport,
+                                              .path = GW_PATH_STAGED,
+                                              .copies = true});
+    gw_unlock(request->peer->node);
 }

@@ -1,47 +1,64 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Requests are cut into slices, which carriers take whenever they have room. */
+/* Paths take slices of requests whenever they have room, and give them back. Nothing else crosses.
+ */
 #ifndef GW_CORE_REQUEST_SLICE_H
 #define GW_CORE_REQUEST_SLICE_H
 
-#include "core/node/node.h"
+#include "base/dlist.h"
+#include "core/plan/cursor.h"
+#include "core/schedule/ready.h"
+#include "core/staging/iov.h"
+#include "gpuwire.h"
 
-/* Bytes of one local and one remote region. Until it is given back, it keeps both alive. */
+#include <stdbool.h>
+
+struct gw_transport_ops;
+
+/* A stretch of a plan, within one section. Until it is given back, it keeps its regions alive. */
 struct gw_slice {
     gw_request *request;
+    struct gw_ready *ready;
     struct gw_dlist_node link;
     bool put;
     bool packed; /* as the request's route */
-    const gw_region *region;
+    size_t number;
+    int failures; /* of the paths that have had it */
+    int64_t lifetime;
+    struct gw_stretch stretch;
+    uint64_t bytes;
+    const struct gw_pair *pairs; /* that the stretch touches */
+    size_t pair_count;
+    /* Its two sides, unless its limits had `repeats`: such a path goes through the stretch itself.
+     */
     struct gw_iov local;
-    struct gw_target *target;
-    struct gw_mapping *mapping; /* set if the remote bytes are reached by cross-memory attach */
-    struct gw_ranges remote;
-    uint32_t pieces; /* runs that are unbroken on both sides */
+    struct gw_iov remote;
+    struct gw_gate *gate; /* the request's */
     struct gw_range ranges[];
 };
 
-/* What a carrier, or one lane of it, takes slices with. */
+/* What a path takes slices with. */
 struct gw_intake {
-    gw_peer *peer;
+    struct gw_ready_path path;
     struct gw_ready *ready;
-    uint32_t max_pieces;
-    uint64_t max_bytes;
-    bool hungry; /* under the lock: it found nothing, and needs waking */
+    /* Lowers or raises what an iov can hold. False leaves the request for another path. */
+    bool (*limit)(struct gw_intake *intake, const gw_request *request, struct gw_limits *limits);
 };
 
 /* With the lock held. */
-uint64_t gw_slices_expected(const gw_request *request);
-/* All of a request that is so small that the thread that posts it had best move it; else NULL. */
-struct gw_slice *gw_slice_for_poster(gw_request *request);
-/* The bookkeeping of any part of a request that goes out, and comes back. */
-void gw_slice_out(gw_request *request, uint64_t bytes);
-void gw_slice_back(gw_request *request, uint64_t bytes, int status);
 
-struct gw_slice *gw_slice_take(struct gw_intake *intake);
+void gw_intake_open(struct gw_intake *intake, struct gw_ready *ready);
 
-/*
- * The peer has answered for the slice, or never heard of it. A failure takes gw_error's message.
- */
+/* NULL if there is none. The path is then woken when there is. */
+struct gw_slice *gw_slice_take(struct gw_intake *intake, unsigned directions);
+
+/* The peer has answered for the slice, or never heard of it. A failure takes gw_error's message. */
+void gw_slice_finish_locked(struct gw_slice *slice, int status);
+
+/* Gives back what waits to be tried again, once the connection has failed. */
+void gw_slices_drop(struct gw_ready *ready);
+
+/* The rest take the lock. */
+
 void gw_slice_finish(struct gw_slice *slice, int status);
 
 /* Fails the slice's request now, though the slice stays out. */
@@ -49,5 +66,15 @@ void gw_slice_fail(struct gw_slice *slice, int status);
 
 /* The connection is closing with the slice unanswered. */
 void gw_slice_lose(struct gw_slice *slice);
+
+/* None of its bytes can land any more, and it goes first in its queue. A path that failed
+ * gives its counters. */
+void gw_slice_retry(struct gw_slice *slice, struct gw_counters *failed);
+
+/* The same, but it and the rest of its section go by the next transport. False if there is none. */
+bool gw_slice_fail_over(struct gw_slice *slice, const struct gw_transport_ops *failed);
+
+/* It goes through a bounce buffer, though its route is direct. */
+void gw_slice_note_staged(const struct gw_slice *slice, const struct gw_transport_ops *transport);
 
 #endif

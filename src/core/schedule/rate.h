@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* How fast a rail has been, and so when it would finish one more slice. */
+/* How fast a path, or a queue's paths together, have been; and so when more bytes would arrive. */
 #ifndef GW_CORE_SCHEDULE_RATE_H
 #define GW_CORE_SCHEDULE_RATE_H
 
@@ -7,9 +7,12 @@
 #include <stdint.h>
 
 struct gw_rate {
-    uint64_t bytes_out;    /* given to the rail, and not yet back */
+    uint64_t bytes_out;    /* sent, and not yet back */
     int64_t last_progress; /* or when it became busy */
-    double nominal;        /* bytes a nanosecond, as the ports report it */
+    double nominal;        /* bytes a nanosecond, as the hardware reports it */
+    /* The sample being taken. */
+    uint64_t new_bytes;
+    int64_t new_since;
     /* Sums in which old samples fade. */
     double bytes;
     double time;
@@ -17,13 +20,17 @@ struct gw_rate {
 };
 
 void gw_rate_start(struct gw_rate *rate, uint32_t megabits);
-void gw_rate_progress(struct gw_rate *rate, uint64_t bytes, int64_t now);
 
-/* Its measured share of the nominal rate; 0 without a recent sample. */
-double gw_rate_efficiency(const struct gw_rate *rate, int64_t now);
+/* Bytes go out, and come back. `arrived` is false for those that failed or were recalled. */
+void gw_rate_sent(struct gw_rate *rate, uint64_t bytes, int64_t now);
+void gw_rate_back(struct gw_rate *rate, uint64_t bytes, bool arrived, int64_t now);
 
-/* Nanoseconds from now. One with no recent sample is taken to have the efficiency given. */
-double gw_rate_finish_time(const struct gw_rate *rate, uint64_t bytes, double efficiency, bool busy,
+/* Bytes a nanosecond; 0 without a recent sample. */
+double gw_rate_speed(const struct gw_rate *rate, int64_t now);
+
+/* Nanoseconds from now. With no recent sample, it is taken to have this share of its nominal rate.
+ */
+double gw_rate_finish_time(const struct gw_rate *rate, uint64_t bytes, double efficiency,
                            int64_t now);
 
 #endif

@@ -1,65 +1,32 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "core/session/control.h"
 
+#include "base/codec.h"
+#include "base/dlist.h"
+#include "base/error.h"
+#include "base/loop.h"
 #include "base/numbers.h"
 #include "core/node/export.h"
+#include "core/node/message.h"
+#include "core/node/node.h"
 #include "core/node/peer.h"
-#include "core/node/region.h"
 #include "core/node/remote.h"
 #include "core/node/transport.h"
+#include "core/node/wire.h"
 #include "core/request/barrier.h"
 #include "core/request/notify.h"
+#include "core/request/verify.h"
 #include "core/request/verify_target.h"
+#include "core/session/connection.h"
 #include "core/session/dial.h"
 #include "core/session/handshake.h"
+#include "core/session/lookup.h"
+#include "core/session/notification.h"
+#include "net/channel.h"
 #include "net/socket.h"
-#include "transports/lanes/messages.h"
-#include "transports/rma/bounce_target.h"
-#include "transports/rma/move.h"
+#include "net/tls.h"
 
 #define MESSAGES_A_TURN 256
-
-struct gw_writer *gw_message_start(struct gw_message *message, enum gw_message_type type)
-{
-    message->writer = gw_writer(message->bytes, sizeof message->bytes);
-    gw_write_u8(&message->writer, type);
-    return &message->writer;
-}
-
-struct gw_writer *gw_answer_start(struct gw_message *message, enum gw_message_type type,
-                                  uint8_t slot, int status)
-{
-    struct gw_writer *writer = gw_message_start(message, type);
-    gw_write_u8(writer, slot);
-    gw_write_status(writer, gw_target_op_status(status));
-    return writer;
-}
-
-static int queue(gw_peer *peer, const struct gw_message *message, const void *tail, size_t size)
-{
-    return gw_channel_queue(&peer->channel, message->bytes, gw_message_size(message), tail, size);
-}
-
-void gw_send_with(gw_peer *peer, const struct gw_message *message, const void *tail, size_t size)
-{
-    if (peer->state >= GW_PEER_CLOSING)
-        return;
-    if (message->writer.failed || queue(peer, message, tail, size))
-        peer->jammed = true;
-    gw_loop_post(&peer->node->control, &peer->progress);
-}
-
-void gw_send(gw_peer *peer, const struct gw_message *message)
-{
-    gw_send_with(peer, message, NULL, 0);
-}
-
-void gw_send_number(gw_peer *peer, enum gw_message_type type, uint64_t number)
-{
-    struct gw_message message;
-    gw_write_u64(gw_message_start(&message, type), number);
-    gw_send(peer, &message);
-}
 
 static int on_bye(gw_peer *peer, struct gw_reader *message)
 {
@@ -67,6 +34,16 @@ static int on_bye(gw_peer *peer, struct gw_reader *message)
     if (status == 0 || status == -EINPROGRESS)
         return gw_fail_protocol("a farewell with no cause");
     return peer->state == GW_PEER_CONNECTING ? status : -ECONNRESET;
+}
+
+static int pass_to_transport(gw_peer *peer, struct gw_reader *message)
+{
+    const struct gw_transport_ops *ops = gw_node_transport(peer->node, gw_read_u8(message));
+
+    if (!ops || !peer->transport_state[ops->id])
+        return gw_fail_protocol("a message for a transport that was not on offer");
+    /* A transport may still have been under trial when the handshake gave it up. */
+    return peer->absent[ops->id][0] ? 0 : ops->message(peer, message);
 }
 
 /* A handler runs on the control thread without the lock. Its failure ends the connection. */
@@ -85,27 +62,23 @@ static int (*const handlers[])(gw_peer *peer, struct gw_reader *message) = {
     [GW_REVOKED] = gw_on_revoked,
     [GW_RETIRE] = gw_on_retire,
     [GW_RETIRED] = gw_on_retired,
-    [GW_BOUNCE_REQUEST] = gw_on_bounce_request,
-    [GW_BOUNCE_READY] = gw_on_bounce_ready,
-    [GW_BOUNCE_RELEASE] = gw_on_bounce_release,
-    [GW_BOUNCE_DONE] = gw_on_bounce_done,
-    [GW_UNMAPPED] = gw_on_unmapped,
-    [GW_RAIL] = gw_on_rail,
+    [GW_TO_TRANSPORT] = pass_to_transport,
     [GW_CHECK] = gw_on_check,
     [GW_CHECKED] = gw_on_checked,
-    [GW_LANE] = gw_on_lane,
+    [GW_LIST] = gw_on_list,
+    [GW_NAMES] = gw_on_names,
+    [GW_NAMES_CHANGED] = gw_on_names_changed,
+    [GW_UNEXPORT] = gw_on_unexport,
 };
 
 static int dispatch(gw_peer *peer, struct gw_reader *message)
 {
     uint8_t type = gw_read_u8(message);
     bool in_turn = type > GW_BYE ? peer->state != GW_PEER_CONNECTING : type == peer->awaited;
-    bool at_any_time = type == GW_BYE || type == GW_RAIL;
+    bool at_any_time = type == GW_BYE || type == GW_TO_TRANSPORT;
 
     if (type >= GW_COUNT(handlers) || !handlers[type] || !(in_turn || at_any_time))
         return gw_fail(-EPROTO, "the peer broke the protocol: an unexpected message (%u)", type);
-    if (type >= GW_BOUNCE_REQUEST && type <= GW_BOUNCE_DONE && !peer->verbs)
-        return gw_fail_protocol("a verbs message with no rail");
     int status = handlers[type](peer, message);
     return message->failed ? gw_fail_protocol("a message is cut short") : status;
 }
@@ -133,7 +106,7 @@ static void send_bye(gw_peer *peer)
 
     gw_error_set("%s", peer->error);
     gw_write_status(gw_message_start(&message, GW_BYE), peer->status);
-    if (queue(peer, &message, NULL, 0) == 0)
+    if (gw_channel_queue(&peer->channel, message.bytes, gw_message_size(&message), NULL, 0) == 0)
         gw_channel_flush(&peer->channel, peer->session);
 }
 
@@ -150,8 +123,10 @@ static void tear_down(gw_peer *peer)
         gw_socket_close(peer->fd);
     }
     gw_dial_free(peer);
-    for (int carrier = 0; carrier < GW_CARRIERS; carrier++)
-        gw_carriers[carrier].disconnect(peer);
+    GW_EACH_TRANSPORT (ops, peer->node->transports) {
+        if (peer->transport_state[ops->id])
+            ops->disconnect(peer);
+    }
     gw_checks_abandon(peer);
 
     /* Whoever failed the peer posts this task before unlocking, and nobody does afterwards. */
@@ -167,6 +142,8 @@ static int exchange(gw_peer *peer)
     if (status || !peer->session)
         return status;
     status = receive(peer);
+    if (status == 0)
+        status = gw_handshake_advance(peer);
     if (status == 0 && peer->jammed)
         status = gw_fail(-ENOBUFS, "the peer has stopped reading its messages");
     return status ? status : gw_channel_flush(&peer->channel, peer->session);
@@ -190,9 +167,13 @@ static void socket_ready(struct gw_watch *watch, uint32_t events)
     progress(&peer->progress);
 }
 
-void gw_control_init(gw_peer *peer)
+int gw_control_open(gw_node *node, const char *address, int64_t deadline, gw_peer **peer)
 {
-    gw_channel_init(&peer->channel);
-    peer->progress.run = progress;
-    peer->watch.ready = socket_ready;
+    int status = gw_connection_create(node, address, deadline, peer);
+
+    if (status == 0) {
+        (*peer)->progress.run = progress;
+        (*peer)->watch.ready = socket_ready;
+    }
+    return status;
 }

@@ -1,13 +1,19 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "core/session/dial.h"
 
+#include "base/address.h"
 #include "base/clock.h"
+#include "base/dlist.h"
+#include "base/error.h"
+#include "base/loop.h"
 #include "base/numbers.h"
 #include "base/resolver.h"
-#include "base/sized.h"
+#include "base/timers.h"
+#include "core/node/node.h"
 #include "core/node/peer.h"
 #include "core/session/handshake.h"
 #include "net/socket.h"
+#include "net/tls.h"
 
 #include <stdlib.h>
 
@@ -19,7 +25,6 @@ struct gw_dial {
     gw_peer *peer;
     struct gw_host_port address;
     bool retry;
-    int64_t deadline;
     struct gw_resolver *resolver;
     struct gw_endpoints endpoints;
     int current;
@@ -27,16 +32,6 @@ struct gw_dial {
     struct gw_timer timer;
     struct gw_session *session; /* until its handshake is done */
 };
-
-const union gw_endpoint *gw_dial_endpoint(const gw_peer *peer)
-{
-    return &peer->dial->endpoints.at[peer->dial->current];
-}
-
-int64_t gw_dial_deadline(const gw_peer *peer)
-{
-    return peer->dial->deadline;
-}
 
 static void timer_fired(struct gw_timer *timer)
 {
@@ -88,11 +83,12 @@ static int try_endpoint(struct gw_dial *dial)
     int64_t now = gw_now();
 
     if (peer->fd < 0) {
-        int status = gw_socket_connect(gw_dial_endpoint(peer), &node->interface, &peer->fd);
+        peer->endpoint = dial->endpoints.at[dial->current];
+        int status = gw_socket_connect(&peer->endpoint, &node->interface, &peer->fd);
         if (status || (status = gw_loop_watch(&node->control, peer->fd, &peer->watch)))
             return status;
         int64_t left = dial->endpoints.count - dial->current;
-        int64_t share = GW_MIN(ATTEMPT_TIME, (dial->deadline - now) / left);
+        int64_t share = GW_MIN(ATTEMPT_TIME, (peer->deadline - now) / left);
         step_again_at(dial, left > 1 ? now + share : GW_NEVER);
     }
     int status = gw_socket_connected(peer->fd);
@@ -142,7 +138,9 @@ static int secure(struct gw_dial *dial)
     peer->readable = true;
     dial->session = NULL;
     gw_socket_limit_retries(peer->fd);
-    return gw_handshake_start(peer);
+    gw_dial_free(peer);
+    gw_handshake_start(peer);
+    return 0;
 }
 
 int gw_dial_advance(gw_peer *peer)
@@ -160,74 +158,14 @@ int gw_dial_advance(gw_peer *peer)
     return status == -EINPROGRESS ? 0 : status;
 }
 
-static int read_request(gw_node *node, const char *address,
-                        const struct gw_connect_options *options, struct gw_dial *dial)
+int gw_dial_start(gw_peer *peer, const struct gw_host_port *address, bool retry)
 {
-    if (options->flags & ~(unsigned)(GW_CONNECT_NONBLOCK | GW_CONNECT_RETRY))
-        return gw_fail(-EINVAL, "the connect flags 0x%x are unknown", options->flags);
-    *dial = (struct gw_dial){.retry = options->flags & GW_CONNECT_RETRY,
-                             .deadline = gw_node_deadline(node, options->timeout_ms),
-                             .timer.fire = timer_fired};
-    int status = gw_timeout_check(options->timeout_ms);
-    if (status || (status = gw_address_parse(address, &dial->address)))
-        return status;
-    if (!dial->address.host[0] || dial->address.port == 0)
-        return gw_fail(-EINVAL, "the address \"%s\" has no host, or port 0; write HOST:PORT",
-                       GW_SHOWN(address));
-    if (dial->address.port < 0)
-        dial->address.port = GW_DEFAULT_PORT;
-    return 0;
-}
-
-static int start_locked(gw_node *node, struct gw_dial *dial, bool blocking, gw_peer **peer)
-{
-    char address[GW_ADDRESS_SIZE];
-
-    gw_address_format(&dial->address, address);
-    int status = gw_peer_create(node, address, dial->deadline, peer);
-    if (status) {
-        free(dial);
-        return status;
-    }
-    dial->peer = *peer;
-    (*peer)->dial = dial;
-    (*peer)->known = true;
-    (*peer)->quiet = blocking;
-    gw_loop_post(&node->control, &(*peer)->progress);
-    return 0;
-}
-
-int gw_connect(gw_node *node, const char *address, const struct gw_connect_options *options,
-               gw_peer **peer)
-{
-    struct gw_connect_options wanted;
-    struct gw_dial request;
-    gw_peer *made = NULL;
-
-    if (!node || !address || !peer)
-        return gw_fail_null(!node ? "node" : !address ? "address" : "peer");
-    int status = gw_sized_read(&wanted, sizeof wanted, options, "gw_connect_options");
-    if (status || (status = read_request(node, address, &wanted, &request)))
-        return status;
-    struct gw_dial *dial = malloc(sizeof *dial);
-    if (!dial)
+    peer->dialled = true;
+    peer->dial = malloc(sizeof *peer->dial);
+    if (!peer->dial)
         return gw_fail_memory();
-    *dial = request;
-
-    bool blocking = !(wanted.flags & GW_CONNECT_NONBLOCK);
-    gw_lock(node);
-    status = start_locked(node, dial, blocking, &made);
-    while (status == 0 && blocking && made->state == GW_PEER_CONNECTING)
-        gw_condition_wait(&node->changed, &node->lock, GW_NEVER);
-    /* It stops being quiet when it connects, even if it has gone again since. */
-    bool failed = status == 0 && made->quiet;
-    if (failed)
-        status = gw_fail(made->status, "%s", made->error);
-    gw_unlock(node);
-
-    if (failed)
-        gw_peer_free(made);
-    if (status == 0)
-        *peer = made;
-    return status;
+    *peer->dial = (struct gw_dial){
+        .peer = peer, .address = *address, .retry = retry, .timer.fire = timer_fired};
+    gw_peer_wake(peer);
+    return 0;
 }

@@ -6,14 +6,13 @@
 #include "base/address.h"
 #include "gpuwire.h"
 
-#include <stdint.h>
+#include <stdbool.h>
+
+/* With the lock held. */
+int gw_dial_start(gw_peer *peer, const struct gw_host_port *address, bool retry);
 
 /* These run on the control thread. Advancing sets the peer's session once there is one. */
 int gw_dial_advance(gw_peer *peer);
 void gw_dial_free(gw_peer *peer);
-
-/* Where the control connection went, and so where the lanes go. */
-const union gw_endpoint *gw_dial_endpoint(const gw_peer *peer);
-int64_t gw_dial_deadline(const gw_peer *peer);
 
 #endif

@@ -2,29 +2,33 @@
 /*
  * What two nodes agree on once TLS is up. All of it runs on the control thread.
  *
- *   HELLO ->, <- WELCOME
- *   the caller probes the host, opens lanes and tries rails
- *   ESTABLISH ->, <- READY
+ *   HELLO ->, <- WELCOME   each with an offer for each of its transports
+ *   the side that dialled tries the transports that both offer, the best first
+ *   ESTABLISH ->           which of them work
+ *   <- READY               once they are whole on the other side too
  */
 #ifndef GW_CORE_SESSION_HANDSHAKE_H
 #define GW_CORE_SESSION_HANDSHAKE_H
 
-#include "core/node/wire.h"
+#include "base/codec.h"
+#include "gpuwire.h"
 
-/* The sockets that a node listens on. */
-enum gw_socket_kind { GW_SOCKET_TCP, GW_SOCKET_UNIX_LANE, GW_SOCKET_IPC, GW_SOCKET_KINDS };
+struct gw_session;
+struct gw_socket_hello;
 
-int gw_handshake_start(gw_peer *peer);
+void gw_handshake_start(gw_peer *peer);
+
+/* Goes on with the transports, if it is their turn. */
+int gw_handshake_advance(gw_peer *peer);
 
 /* Tells a key holder gw_error's reason why it gets no peer. */
 void gw_handshake_refuse(struct gw_session *session);
 
-/* Whether the lane belongs to a connection, which then owns the descriptor. */
-bool gw_handshake_adopt_lane(gw_node *node, const struct gw_lane_hello *hello,
-                             enum gw_socket_kind kind, int fd);
+/* For a transport that opens a socket of its own to the peer. */
+int gw_handshake_socket_hello(gw_peer *peer, uint8_t index, struct gw_socket_hello *hello);
 
-/* If none works, gw_error has the cause. */
-void gw_handshake_rails_tried(gw_peer *peer, bool some_work);
+/* The connection, still in its handshake, whose token the hello has; else NULL. */
+gw_peer *gw_handshake_find(gw_node *node, const struct gw_socket_hello *hello);
 
 int gw_on_hello(gw_peer *peer, struct gw_reader *message);
 int gw_on_welcome(gw_peer *peer, struct gw_reader *message);

@@ -1,19 +1,27 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "core/session/listener.h"
 
+#include "base/address.h"
 #include "base/clock.h"
 #include "base/descriptors.h"
+#include "base/dlist.h"
+#include "base/error.h"
+#include "base/loop.h"
 #include "base/numbers.h"
+#include "core/node/node.h"
 #include "core/node/peer.h"
+#include "core/node/transport.h"
 #include "core/node/wire.h"
+#include "core/session/control.h"
 #include "core/session/handshake.h"
 #include "net/socket.h"
-#include "transports/ipc/unix.h"
+#include "net/tls.h"
 
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #define UNAUTHENTICATED_LIMIT 256
@@ -23,20 +31,21 @@
 /* Those that have shown the key, or are this user, only wait for a busy CPU, and get their time. */
 #define AUTHENTICATED_LIMIT GW_MAX_PEERS
 #define HANDSHAKE_TIME (60 * GW_SECOND)
+#define MOST_SOCKETS 4
 #define ACCEPT_PAUSE (20 * GW_MS)
 
 struct listening_socket {
-    int fd; /* or -1; set before it is watched */
+    int fd; /* set before it is watched, like the acceptor */
+    const struct gw_acceptor *acceptor;
     struct gw_watch watch;
     bool backlog;
 };
 
 struct gw_listener {
     gw_node *node;
-    char address[GW_ADDRESS_SIZE]; /* empty until gw_listen, under the lock */
-    struct listening_socket sockets[GW_SOCKET_KINDS];
+    char address[GW_ADDRESS_SIZE];                 /* empty until gw_listen, under the lock */
+    struct listening_socket sockets[MOST_SOCKETS]; /* the first is for control connections */
     /* The control thread's own; oldest first. */
-    struct gw_dlist unauthenticated;
     struct gw_dlist authenticated;
     int spare_fd; /* or -1; given up to accept a peer that can then be told why it is refused */
 };
@@ -46,11 +55,11 @@ struct pending {
     struct gw_dlist_node link;
     struct gw_watch watch;
     int fd;
-    enum gw_socket_kind kind;
+    const struct listening_socket *socket;
     union gw_endpoint from;
     int64_t arrived;
     struct gw_session *session;
-    uint8_t hello[GW_LANE_HELLO_SIZE];
+    uint8_t hello[GW_SOCKET_HELLO_SIZE];
     size_t hello_size;
 };
 
@@ -78,7 +87,7 @@ static void become_peer(struct pending *pending)
     gw_endpoint_describe(&pending->from, &from);
     gw_address_format(&from, address);
     gw_lock(node);
-    int status = gw_peer_create(node, address, gw_now() + HANDSHAKE_TIME, &peer);
+    int status = gw_control_open(node, address, gw_now() + HANDSHAKE_TIME, &peer);
     gw_unlock(node);
     if (status) {
         gw_handshake_refuse(pending->session);
@@ -96,18 +105,29 @@ static void become_peer(struct pending *pending)
         gw_peer_fail(peer, status);
 }
 
-static void become_lane(struct pending *pending)
+static void give_to_transport(struct pending *pending)
 {
-    struct gw_lane_hello hello;
-    gw_read_lane_hello(pending->hello, &hello);
-    if (gw_handshake_adopt_lane(pending->listener->node, &hello, pending->kind, pending->fd))
-        pending->fd = -1;
+    struct gw_socket_hello hello;
+    gw_read_socket_hello(pending->hello, &hello);
+    const struct gw_acceptor *acceptor = pending->socket->acceptor;
+    gw_peer *peer = acceptor ? gw_handshake_find(pending->listener->node, &hello) : NULL;
+    if (!peer || !peer->transport_state[acceptor->transport] ||
+        peer->absent[acceptor->transport][0])
+        return;
+    int status = acceptor->adopt(peer, hello.index, pending->fd);
+    if (status == -EPROTO)
+        return;
+    pending->fd = -1;
+    if (status)
+        gw_peer_fail(peer, status);
+    gw_peer_wake(peer);
 }
 
-/* Gives 0 once the TLS handshake is done, or a whole lane hello is in. */
-static int hear_out(struct pending *pending)
+/* Gives 0 once the TLS handshake is done, or a whole socket hello is in. */
+static int read_greeting(struct pending *pending)
 {
-    if (pending->kind == GW_SOCKET_TCP && !pending->session && pending->hello_size == 0) {
+    if (pending->socket == pending->listener->sockets && !pending->session &&
+        pending->hello_size == 0) {
         uint8_t first;
         ssize_t count = recv(pending->fd, &first, 1, MSG_PEEK);
         if (count <= 0)
@@ -125,16 +145,21 @@ static int hear_out(struct pending *pending)
         if (count <= 0)
             return count < 0 && errno == EAGAIN ? -EAGAIN : -ECONNRESET;
         pending->hello_size += (size_t)count;
-        if (!gw_may_be_lane_hello(pending->hello, pending->hello_size))
+        if (!gw_may_be_socket_hello(pending->hello, pending->hello_size))
             return -EPROTO;
     }
     return 0;
 }
 
+static bool checks_other_end(const struct listening_socket *socket)
+{
+    return socket->acceptor && socket->acceptor->admit;
+}
+
 static void promote_if_known(struct pending *pending)
 {
     struct gw_dlist *authenticated = &pending->listener->authenticated;
-    bool known = pending->kind != GW_SOCKET_TCP ||
+    bool known = checks_other_end(pending->socket) ||
                  (pending->session && gw_session_has_shown_key(pending->session));
 
     if (known && pending->link.list != authenticated &&
@@ -147,7 +172,7 @@ static void promote_if_known(struct pending *pending)
 /* False if it has still to finish speaking. Otherwise it is gone. */
 static bool settle(struct pending *pending)
 {
-    int status = hear_out(pending);
+    int status = read_greeting(pending);
     if (status == -EAGAIN) {
         promote_if_known(pending);
         return false;
@@ -156,7 +181,7 @@ static bool settle(struct pending *pending)
     if (status == 0 && pending->session)
         become_peer(pending);
     else if (status == 0)
-        become_lane(pending);
+        give_to_transport(pending);
     release(pending);
     return true;
 }
@@ -175,7 +200,7 @@ static void keep_a_spare(struct gw_listener *listener)
 
 static int accept_socket(struct gw_listener *listener, struct pending *pending)
 {
-    int fd = listener->sockets[pending->kind].fd;
+    int fd = pending->socket->fd;
 
     keep_a_spare(listener);
     int status = gw_socket_accept(fd, &pending->fd, &pending->from);
@@ -189,7 +214,7 @@ static int accept_socket(struct gw_listener *listener, struct pending *pending)
     return status;
 }
 
-static int accept_one(struct gw_listener *listener, enum gw_socket_kind kind)
+static int accept_one(struct gw_listener *listener, const struct listening_socket *socket)
 {
     struct pending *pending = malloc(sizeof *pending);
     if (!pending)
@@ -197,12 +222,12 @@ static int accept_one(struct gw_listener *listener, enum gw_socket_kind kind)
     *pending = (struct pending){.listener = listener,
                                 .watch.ready = pending_ready,
                                 .fd = -1,
-                                .kind = kind,
+                                .socket = socket,
                                 .arrived = gw_now()};
-    gw_dlist_append(&listener->unauthenticated, &pending->link);
+    gw_dlist_append(&listener->node->unauthenticated, &pending->link);
 
     int status = accept_socket(listener, pending);
-    if (status == 0 && kind != GW_SOCKET_TCP && gw_unix_admit(pending->fd)) {
+    if (status == 0 && checks_other_end(socket) && socket->acceptor->admit(pending->fd)) {
         release(pending);
         return 0;
     }
@@ -228,17 +253,17 @@ static bool dismiss_oldest(struct gw_dlist *waiting, int64_t age)
     return true;
 }
 
-static int64_t clear_backlog(struct gw_listener *listener, enum gw_socket_kind kind)
+static int64_t clear_backlog(struct gw_listener *listener, struct listening_socket *socket)
 {
-    for (int turn = 0; listener->sockets[kind].backlog; turn++) {
+    for (int turn = 0; socket->backlog; turn++) {
         if (turn == UNAUTHENTICATED_LIMIT)
             return 0;
-        int status = listener->unauthenticated.count < UNAUTHENTICATED_LIMIT
-                         ? accept_one(listener, kind)
+        int status = listener->node->unauthenticated.count < UNAUTHENTICATED_LIMIT
+                         ? accept_one(listener, socket)
                          : -EMFILE;
         if (status == -EAGAIN)
-            listener->sockets[kind].backlog = false;
-        else if (status && !dismiss_oldest(&listener->unauthenticated, PENDING_GRACE))
+            socket->backlog = false;
+        else if (status && !dismiss_oldest(&listener->node->unauthenticated, PENDING_GRACE))
             return ACCEPT_PAUSE;
     }
     return GW_NEVER;
@@ -248,21 +273,16 @@ int64_t gw_listener_poll(struct gw_listener *listener)
 {
     int64_t sleep = GW_NEVER;
 
-    for (int kind = 0; kind < GW_SOCKET_KINDS; kind++) {
-        int64_t pause = clear_backlog(listener, kind);
+    for (int i = 0; i < MOST_SOCKETS; i++) {
+        int64_t pause = clear_backlog(listener, &listener->sockets[i]);
         sleep = GW_MIN(sleep, pause);
     }
-    while (dismiss_oldest(&listener->unauthenticated, PENDING_TIME) ||
+    while (dismiss_oldest(&listener->node->unauthenticated, PENDING_TIME) ||
            dismiss_oldest(&listener->authenticated, PENDING_TIME))
         continue;
-    return listener->unauthenticated.first || listener->authenticated.first
+    return listener->node->unauthenticated.first || listener->authenticated.first
                ? GW_MIN(sleep, GW_SECOND)
                : sleep;
-}
-
-int gw_listener_unauthenticated(const struct gw_listener *listener)
-{
-    return (int)listener->unauthenticated.count;
 }
 
 static void listening_socket_ready(struct gw_watch *watch, uint32_t events)
@@ -279,8 +299,8 @@ int gw_listener_open(gw_node *node)
     node->listener->node = node;
     node->listener->spare_fd = -1;
     keep_a_spare(node->listener);
-    for (int kind = 0; kind < GW_SOCKET_KINDS; kind++)
-        node->listener->sockets[kind] =
+    for (int i = 0; i < MOST_SOCKETS; i++)
+        node->listener->sockets[i] =
             (struct listening_socket){.fd = -1, .watch.ready = listening_socket_ready};
     return 0;
 }
@@ -289,42 +309,48 @@ void gw_listener_close(struct gw_listener *listener)
 {
     if (!listener)
         return;
-    GW_EACH (struct pending, pending, &listener->unauthenticated, link) {
+    GW_EACH (struct pending, pending, &listener->node->unauthenticated, link) {
         release(pending);
     }
     GW_EACH (struct pending, pending, &listener->authenticated, link) {
         release(pending);
     }
-    for (int kind = 0; kind < GW_SOCKET_KINDS; kind++)
-        if (listener->sockets[kind].fd >= 0)
-            gw_socket_close(listener->sockets[kind].fd);
+    for (int i = 0; i < MOST_SOCKETS; i++)
+        if (listener->sockets[i].fd >= 0)
+            gw_socket_close(listener->sockets[i].fd);
     if (listener->spare_fd >= 0)
         close(listener->spare_fd);
     free(listener);
 }
 
-static int watch_listening_socket(gw_node *node, enum gw_socket_kind kind, int fd)
+/* Takes the descriptor over. */
+static int start_socket(gw_node *node, struct listening_socket *socket, int fd)
 {
-    struct listening_socket *opened = &node->listener->sockets[kind];
-
-    opened->fd = fd;
-    int status = gw_loop_watch(&node->control, fd, &opened->watch);
+    socket->fd = fd;
+    int status = gw_loop_watch(&node->control, fd, &socket->watch);
     if (status) {
         gw_fd_close(fd);
-        opened->fd = -1;
+        socket->fd = -1;
     }
     return status;
 }
 
-/* Where this fails, as in some sandboxes, the peer's probe does too and says so. */
-static void listen_on_unix_sockets(gw_node *node)
+void gw_listener_share_port(gw_node *node, const struct gw_acceptor *acceptor)
 {
-    int fd;
+    node->listener->sockets->acceptor = acceptor;
+}
 
-    if (node->local && gw_unix_listen(node->id, GW_UNIX_LANE, &fd) == 0 &&
-        watch_listening_socket(node, GW_SOCKET_UNIX_LANE, fd) == 0 &&
-        gw_unix_listen(node->id, GW_UNIX_IPC, &fd) == 0)
-        watch_listening_socket(node, GW_SOCKET_IPC, fd);
+int gw_listener_add(gw_node *node, int fd, const struct gw_acceptor *acceptor)
+{
+    for (int i = 1; i < MOST_SOCKETS; i++) {
+        struct listening_socket *socket = &node->listener->sockets[i];
+        if (socket->fd < 0) {
+            socket->acceptor = acceptor;
+            return start_socket(node, socket, fd);
+        }
+    }
+    gw_fd_close(fd);
+    return gw_fail(-EMFILE, "the node has its limit of listening sockets");
 }
 
 static int open_socket(gw_node *node, const struct gw_host_port *wanted, int *fd,
@@ -359,51 +385,42 @@ static void choose_address(const gw_node *node, const union gw_endpoint *bound, 
     gw_address_format(&address, text);
 }
 
-static int refuse_second(gw_node *node)
+const char *gw_listener_address(const gw_node *node)
 {
-    return gw_fail(-EALREADY, "the node listens on %s already", node->listener->address);
+    return node->listener->address[0] ? node->listener->address : NULL;
 }
 
-int gw_listen(gw_node *node, const char *address)
+static int start_locked(gw_node *node, int fd, const union gw_endpoint *bound)
 {
-    struct gw_host_port wanted;
-    union gw_endpoint bound;
-    int fd;
-
-    if (!node)
-        return gw_fail_null("node");
-    if (gw_address(node))
-        return refuse_second(node);
-    int status = gw_address_parse(address ? address : "", &wanted);
-    if (status)
-        return status;
-    if (wanted.port < 0)
-        wanted.port = GW_DEFAULT_PORT;
-    status = open_socket(node, &wanted, &fd, &bound);
-    if (status) {
-        char text[GW_ADDRESS_SIZE];
-        gw_address_format(&wanted, text);
-        return gw_fail(status, "cannot listen on %s: %s", text, gw_error());
+    GW_EACH_TRANSPORT (ops, node->transports) {
+        if (ops->listen)
+            ops->listen(node);
     }
-
-    gw_lock(node);
-    if (node->listener->address[0]) {
-        status = refuse_second(node);
-        gw_fd_close(fd);
-    } else if ((status = watch_listening_socket(node, GW_SOCKET_TCP, fd)) == 0) {
-        listen_on_unix_sockets(node);
-        choose_address(node, &bound, node->listener->address);
-    }
-    gw_unlock(node);
+    int status = start_socket(node, node->listener->sockets, fd);
+    if (status == 0)
+        choose_address(node, bound, node->listener->address);
     return status;
 }
 
-const char *gw_address(gw_node *node)
+/* The address changes only under both mutexes, since a name may take long to resolve. */
+int gw_listener_start(gw_node *node, struct gw_host_port address)
 {
-    if (!node)
-        return NULL;
-    gw_lock(node);
-    const char *address = node->listener->address[0] ? node->listener->address : NULL;
-    gw_unlock(node);
-    return address;
+    char text[GW_ADDRESS_SIZE];
+    union gw_endpoint bound;
+    int status;
+    int fd;
+
+    gw_address_format(&address, text);
+    pthread_mutex_lock(&node->setup);
+    if (gw_listener_address(node)) {
+        status = gw_fail(-EALREADY, "the node listens on %s already", node->listener->address);
+    } else if ((status = open_socket(node, &address, &fd, &bound))) {
+        gw_error_set("cannot listen on %s: %s", text, gw_error());
+    } else {
+        gw_lock(node);
+        status = start_locked(node, fd, &bound);
+        gw_unlock(node);
+    }
+    pthread_mutex_unlock(&node->setup);
+    return status;
 }

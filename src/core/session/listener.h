@@ -1,18 +1,37 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Accepts connections, and keeps each apart until it has shown the key or a lane's token. */
+/* Accepts connections, and keeps each apart until it has shown the key or a socket's token. */
 #ifndef GW_CORE_SESSION_LISTENER_H
 #define GW_CORE_SESSION_LISTENER_H
 
-#include "core/node/node.h"
+#include "base/address.h"
+#include "gpuwire.h"
+
+struct gw_listener;
+
+/* What a transport does with the sockets that a peer opens beside the control connection. */
+struct gw_acceptor {
+    enum gw_transport transport;
+    /* Optional: whether the other end is known, before it has said anything. */
+    int (*admit)(int fd);
+    /* On the control thread. -EPROTO if it expects no such socket; else it takes the descriptor. */
+    int (*adopt)(gw_peer *peer, uint8_t index, int fd);
+};
+
+int gw_listener_open(gw_node *node);
+
+/* After the control thread has stopped. */
+void gw_listener_close(struct gw_listener *listener);
 
 /* On the control thread. Gives how long it may sleep. */
 int64_t gw_listener_poll(struct gw_listener *listener);
 
-/* On the control thread. Their descriptors go to others when the process has none left. */
-int gw_listener_unauthenticated(const struct gw_listener *listener);
+int gw_listener_start(gw_node *node, struct gw_host_port address);
 
-int gw_listener_open(gw_node *node);
-/* After the control thread has stopped. */
-void gw_listener_close(struct gw_listener *listener);
+/* With the lock held. NULL until it has started. */
+const char *gw_listener_address(const gw_node *node);
+
+/* For a transport's `listen`: on the port of the control connections, or on a socket of its own. */
+void gw_listener_share_port(gw_node *node, const struct gw_acceptor *acceptor);
+int gw_listener_add(gw_node *node, int fd, const struct gw_acceptor *acceptor);
 
 #endif

@@ -1,7 +1,13 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "core/staging/digest.h"
 
+#include "base/dlist.h"
 #include "base/hash.h"
+#include "base/loop.h"
+#include "core/node/node.h"
+#include "core/staging/iov.h"
+#include "core/staging/staging.h"
+#include "core/staging/worker.h"
 
 /* One at the device and one being hashed. More would take the lanes' buffers from them. */
 #define AT_ONCE 2
@@ -28,34 +34,23 @@ static void conclude(struct gw_buffer *buffer, int status)
 static void summed(struct gw_buffer *buffer, int status)
 {
     struct gw_digest *digest = buffer->holder;
-    const struct gw_ranges *ranges = &digest->iov->ranges;
+    const struct gw_iov *iov = digest->iov;
     const uint64_t *sums = (const uint64_t *)buffer->bytes;
 
-    for (uint32_t i = 0; i < ranges->count && status == 0; i++, sums += GW_HASH_SUMS)
-        digest->hashes[i] = gw_hash_merge(sums, ranges->at[i].length);
+    for (uint32_t i = 0; i < iov->count && status == 0; i++, sums += GW_HASH_SUMS)
+        digest->hashes[i] = gw_hash_merge(sums, iov->ranges[i].length);
     conclude(buffer, status);
 }
 
 static void gathered(struct gw_buffer *buffer, int status)
 {
     struct gw_digest *digest = buffer->holder;
-    const struct gw_ranges *ranges = &digest->iov->ranges;
+    const struct gw_iov *iov = digest->iov;
     const char *at = buffer->bytes;
 
-    for (uint32_t i = 0; i < ranges->count && status == 0; at += ranges->at[i++].length)
-        digest->hashes[i] = gw_hash(at, ranges->at[i].length);
+    for (uint32_t i = 0; i < iov->count && status == 0; at += gw_range_bytes(&iov->ranges[i++]))
+        digest->hashes[i] = gw_hash(at, gw_range_bytes(&iov->ranges[i]));
     conclude(buffer, status);
-}
-
-static void gather(struct gw_buffer *buffer, const struct gw_iov *iov)
-{
-    struct gw_range runs[GW_IOV_RANGES];
-    struct gw_iov merged = *iov;
-
-    merged.ranges = (struct gw_ranges){runs, 0};
-    for (uint32_t i = 0; i < iov->ranges.count; i++)
-        gw_ranges_append(&merged.ranges, iov->ranges.at[i].offset, iov->ranges.at[i].length);
-    gw_buffer_gather(buffer, &merged, 0, merged.bytes);
 }
 
 static void buffer_ready(struct gw_buffer_waiter *waiter, struct gw_buffer *buffer)
@@ -65,7 +60,10 @@ static void buffer_ready(struct gw_buffer_waiter *waiter, struct gw_buffer *buff
 
     buffer->holder = digest;
     buffer->copied = on_device ? summed : gathered;
-    (on_device ? gw_buffer_sum : gather)(buffer, digest->iov);
+    if (on_device)
+        gw_buffer_sum(buffer, digest->iov);
+    else
+        gw_buffer_gather(buffer, digest->iov, 0, digest->iov->bytes);
 }
 
 static void run(struct gw_task *task)

@@ -3,7 +3,10 @@
 #ifndef GW_CORE_STAGING_DIGEST_H
 #define GW_CORE_STAGING_DIGEST_H
 
-#include "core/staging/worker.h"
+#include "base/dlist.h"
+#include "base/loop.h"
+#include "core/staging/staging.h"
+#include "gpuwire.h"
 
 struct gw_digest {
     /* Set by the caller. */

@@ -8,10 +8,13 @@
 
 #include "base/dlist.h"
 #include "base/error.h"
-#include "core/staging/iov.h"
+#include "core/node/transport.h"
+#include "gpuwire.h"
 #include "memory/memory.h"
 
-#include <pthread.h>
+#include <stdbool.h>
+
+struct gw_iov;
 
 #define GW_POOL_BUFFERS 16
 
@@ -26,7 +29,7 @@ struct gw_buffer {
 
     struct gw_bounce_pool *pool;
     struct gw_dlist_node link;
-    struct gw_gate *gate; /* entered for a device copy */
+    const struct gw_iov *entered; /* for a device copy */
     struct gw_device device;
     int64_t issued_at;
     struct gw_saved_status saved;
@@ -48,23 +51,23 @@ struct gw_bounce_pool {
 };
 
 struct gw_staging {
+    gw_node *node;
     char *memory;
     uint64_t size;
-    uint64_t buffer_size;
-    bool kernel; /* may be used to pack and unpack */
-    struct gw_bounce_pool *pools;
-    int pool_count;
-    pthread_mutex_t setup; /* held across slow driver calls, unlike the node's lock */
     struct gw_device pinned_by[GW_MEMORY_KINDS];
+    struct gw_bounce_pool *pools_of[GW_TRANSPORTS];
+    int pool_count;
+    struct gw_bounce_pool pools[]; /* the workers', then the transports' own */
 };
 
-/* Pool i gets counts[i] buffers, next to each other. Costs no memory until a buffer is used. */
-int gw_staging_open(struct gw_staging *staging, uint64_t buffer_size, const int *counts, int pools);
+/*
+ * Shares the budget out, and sets the node's `slice_bytes`. A pool's buffers lie next to each
+ * other, and cost no memory until they are used.
+ */
+int gw_staging_open(gw_node *node, uint64_t budget);
 void gw_staging_close(struct gw_staging *staging);
 
-/*
- * Does now what could block later: pins the buffers, and gives each pool a queue on the device.
- */
+/* Does now what could block later: pins the buffers, and gives each pool a queue on the device. */
 int gw_staging_prepare(struct gw_staging *staging, struct gw_device device);
 
 /* For a device that has been prepared. */

@@ -1,281 +1,52 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "transports/ipc/connection.h"
 
-#include "base/clock.h"
-#include "base/descriptors.h"
-#include "core/node/export.h"
+#include "base/codec.h"
+#include "base/loop.h"
+#include "core/node/message.h"
 #include "core/node/peer.h"
-#include "core/node/region.h"
-#include "core/session/control.h"
-#include "transports/ipc/copy_engine.h"
-#include "transports/ipc/mapping.h"
-#include "transports/ipc/self_test.h"
-#include "transports/ipc/unix.h"
+#include "core/node/wire.h"
+#include "memory/memory.h"
 
-#include <stdlib.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
-#define MESSAGES_A_TURN 64
-
-_Static_assert(GW_SHARE_PARTS <= GW_UNIX_MAX_FDS, "a share's descriptors go in one message");
-
-void gw_local_schedule(struct gw_local_conn *conn)
+void gw_ipc_schedule(struct gw_ipc_conn *conn)
 {
-    gw_loop_post(&conn->peer->node->local->loop, &conn->progress);
+    if (conn->open)
+        gw_loop_post(&gw_ipc_of(conn->peer->node)->loop, &conn->progress);
 }
 
-static void close_all(const int *fds, size_t count)
+bool gw_ipc_same_process(const struct gw_ipc_conn *conn)
 {
-    while (count)
-        close(fds[--count]);
+    return conn->process.pid == getpid();
 }
 
-/* On success the region's gate has been entered, and the region is held. */
-static int export_locked(gw_peer *peer, gw_region *region, bool first_share)
+struct gw_writer *gw_ipc_message_start(struct gw_message *message, enum gw_ipc_message type)
 {
-    if (peer->state >= GW_PEER_CLOSING)
-        return gw_fail(-ECONNRESET, "the connection is closing");
-    if (!region || region->withdrawn || region->ready_status)
-        return gw_region_check(region && region->withdrawn ? region : NULL);
-    if (region->placement.copies_only)
-        return gw_fail(-ENOTSUP, "%s", region->placement.copies_only);
-    int status = first_share ? gw_export_add(region, peer) : 0;
-    if (status == 0) {
-        gw_gate_enter(&region->gate);
-        region->references++;
-    }
-    return status;
+    return gw_message_start(message, (enum gw_message_type)type);
 }
 
-static int share_region(gw_region *region, bool by_address, uint64_t done, struct gw_share *share)
+void gw_write_share(struct gw_writer *writer, uint64_t address, const struct gw_share *share)
 {
-    struct gw_device device = region->placement.device;
-
-    if (by_address || device.kind == GW_MEMORY_HOST)
-        return 0;
-    return gw_memory_ops(device.kind)
-        ->share(device.index, region->base, region->length, done, share);
+    gw_write_u64(writer, address);
+    gw_write_u64(writer, share->lead);
+    gw_write_u64(writer, share->whole);
+    gw_write_bytes(writer, share->handle, sizeof share->handle);
+    gw_write_u8(writer, (uint8_t)share->parts);
+    for (uint32_t i = 0; i < share->parts; i++)
+        gw_write_u64(writer, share->sizes[i]);
 }
 
-static int on_map(struct gw_local_conn *conn, struct gw_reader *message)
+uint64_t gw_read_share(struct gw_reader *reader, struct gw_share *share)
 {
-    gw_node *node = conn->peer->node;
-    uint64_t id = gw_read_u64(message);
-    bool by_address = gw_read_u8(message);
-    uint64_t done = gw_read_u64(message);
-    struct gw_share share = {0};
-    uint64_t address = 0;
+    uint64_t address = gw_read_u64(reader);
 
-    gw_lock(node);
-    gw_region *region = gw_region_numbered(node, id);
-    if (done == 0)
-        region = gw_region_validate_locked(region);
-    int status = export_locked(conn->peer, region, done == 0);
-    gw_unlock(node);
-    if (status == 0) {
-        address = (uintptr_t)region->base;
-        status = share_region(region, by_address, done, &share);
-        gw_gate_leave(&region->gate);
-        gw_lock(node);
-        if (status && done == 0)
-            gw_export_undo(region, conn->peer);
-        gw_region_release(region);
-        gw_unlock(node);
-    }
-
-    struct gw_message answer;
-    struct gw_writer *writer = gw_message_start(&answer, GW_SHARE);
-    gw_write_status(writer, status);
-    if (status == 0)
-        gw_write_share(writer, address, &share);
-    size_t fds = status ? 0 : share.parts;
-    status =
-        gw_unix_send(conn->process.socket, answer.bytes, gw_message_size(&answer), share.fds, fds);
-    close_all(share.fds, fds);
-    return status;
-}
-
-static int on_test(struct gw_local_conn *conn, struct gw_reader *message)
-{
-    gw_node *node = conn->peer->node;
-    uint64_t id = gw_read_u64(message);
-    struct gw_message answer;
-    struct gw_writer *writer = gw_message_start(&answer, GW_SHARE);
-
-    gw_lock(node);
-    const gw_region *region = gw_region_numbered(node, id);
-    struct gw_device device = region ? region->placement.device : (struct gw_device){0};
-    int status = gw_region_check(region);
-    gw_unlock(node);
-
-    gw_write_status(writer, 0);
-    if (status || (status = gw_self_test_answer(node, device, message, writer)))
-        gw_write_status(gw_message_start(&answer, GW_SHARE), status);
-    return gw_unix_send(conn->process.socket, answer.bytes, gw_message_size(&answer), NULL, 0);
-}
-
-static int receive(struct gw_local_conn *conn)
-{
-    for (int turn = 0; turn < MESSAGES_A_TURN; turn++) {
-        uint8_t bytes[2048];
-        size_t size = sizeof bytes;
-        int fds[GW_UNIX_MAX_FDS];
-        size_t fd_count;
-
-        int status = gw_unix_receive(conn->process.socket, bytes, &size, fds, &fd_count);
-        if (status)
-            return status == -EAGAIN ? 0 : status;
-        struct gw_reader message = gw_reader(bytes, size);
-        uint8_t type = gw_read_u8(&message);
-        if (type == GW_ALL_UNMAPPED)
-            conn->peer_let_go = true;
-        else if (conn->our_side_closed)
-            status = 0;
-        else if (type == GW_MAP)
-            status = on_map(conn, &message);
-        else if (type == GW_TEST)
-            status = on_test(conn, &message);
-        else if (type == GW_SHARE && conn->asked)
-            gw_mapping_answered(conn, &message, fds, fd_count);
-        else
-            status = gw_fail_protocol("an unexpected message on the Unix socket");
-        close_all(fds, fd_count);
-        if (status)
-            return status;
-    }
-    gw_local_schedule(conn);
-    return 0;
-}
-
-static void free_conn(struct gw_local_conn *conn)
-{
-    gw_peer *peer = conn->peer;
-    gw_node *node = peer->node;
-
-    gw_process_close(&conn->process);
-    gw_self_test_forget(conn);
-    gw_lock(node);
-    gw_dlist_remove(&conn->link);
-    gw_peer_let_go(peer);
-    gw_peer_release(peer);
-    gw_unlock(node);
-    free(conn);
-}
-
-static void close_our_side(struct gw_local_conn *conn)
-{
-    gw_peer *peer = conn->peer;
-
-    conn->our_side_closed = true;
-    gw_unix_send(conn->process.socket, &(uint8_t){GW_ALL_UNMAPPED}, 1, NULL, 0);
-    shutdown(conn->process.socket, SHUT_WR);
-    gw_lock(peer->node);
-    peer->local = NULL;
-    peer->lingering = true;
-    conn->peer_let_go |= !peer->exports.first && !peer->revoking.first;
-    gw_unlock(peer->node);
-    gw_peer_part_closed(peer);
-}
-
-static void progress(struct gw_task *task)
-{
-    struct gw_local_conn *conn = GW_CONTAINER_OF(task, struct gw_local_conn, progress);
-    struct gw_loop *loop = &conn->peer->node->local->loop;
-
-    int status = receive(conn);
-    if (status == 0 && gw_process_is_gone(&conn->process))
-        status = gw_fail_closed();
-    if (status == 0 && !conn->our_side_closed)
-        status = gw_mappings_ask(conn);
-    if (status) {
-        gw_peer_fail_soon(conn->peer, status);
-        /* A dying process closes its socket before its kernels have stopped. */
-        conn->peer_let_go |= gw_process_has_exited(&conn->process);
-    }
-    if (!conn->our_side_closed && gw_mappings_progress(conn))
-        close_our_side(conn);
-    if (!conn->our_side_closed || !conn->peer_let_go)
-        return;
-    gw_loop_unwatch(loop, conn->process.socket, &conn->watch);
-    gw_loop_unwatch(loop, conn->process.exit_fd, &conn->watch);
-    gw_loop_cancel(loop, &conn->progress);
-    free_conn(conn);
-}
-
-static void socket_ready(struct gw_watch *watch, uint32_t events)
-{
-    (void)events;
-    progress(&GW_CONTAINER_OF(watch, struct gw_local_conn, watch)->progress);
-}
-
-static int send_hello(int fd, const struct gw_lane_hello *hello)
-{
-    uint8_t bytes[GW_LANE_HELLO_SIZE];
-    struct gw_writer writer = gw_writer(bytes, sizeof bytes);
-
-    gw_write_lane_hello(&writer, hello);
-    return gw_unix_send(fd, bytes, sizeof bytes, NULL, 0);
-}
-
-int gw_local_conn_open(gw_peer *peer, int fd, const struct gw_lane_hello *hello)
-{
-    gw_node *node = peer->node;
-    struct gw_local_conn *conn = calloc(1, sizeof *conn);
-    if (!conn) {
-        gw_fd_close(fd);
-        return gw_fail_memory();
-    }
-    conn->peer = peer;
-    conn->watch.ready = socket_ready;
-    conn->progress.run = progress;
-    gw_process_open(&conn->process, fd);
-
-    gw_lock(node);
-    gw_dlist_append(&node->local->conns, &conn->link);
-    peer->local = conn;
-    peer->same_process = conn->process.pid == getpid();
-    peer->references++;
-    peer->open_parts++;
-    gw_unlock(node);
-
-    int status = hello ? send_hello(fd, hello) : 0;
-    if (status == 0 && conn->process.exit_fd >= 0)
-        status = gw_loop_watch(&node->local->loop, conn->process.exit_fd, &conn->watch);
-    return status ? status : gw_loop_watch(&node->local->loop, fd, &conn->watch);
-}
-
-void gw_local_disconnect(gw_peer *peer)
-{
-    gw_lock(peer->node);
-    if (peer->local) {
-        peer->local->closing = true;
-        gw_local_schedule(peer->local);
-    }
-    gw_unlock(peer->node);
-}
-
-static int64_t nothing_to_poll(struct gw_loop *loop)
-{
-    (void)loop;
-    return GW_NEVER;
-}
-
-int gw_local_start(gw_node *node)
-{
-    node->local = calloc(1, sizeof *node->local);
-    if (!node->local)
-        return gw_fail_memory();
-    int status = gw_ipc_engines_open(node);
-    return status ? status : gw_loop_start(&node->local->loop, "gw-local", 0, nothing_to_poll);
-}
-
-void gw_local_stop(gw_node *node)
-{
-    if (!node->local)
-        return;
-    gw_loop_stop(&node->local->loop);
-    while (node->local->conns.first)
-        free_conn(GW_POP(&node->local->conns, struct gw_local_conn, link));
-    gw_self_test_free_pages(node->local);
+    share->lead = gw_read_u64(reader);
+    share->whole = gw_read_u64(reader);
+    gw_read_bytes(reader, share->handle, sizeof share->handle);
+    share->parts = gw_read_u8(reader);
+    reader->failed |= share->parts > GW_SHARE_PARTS;
+    for (uint32_t i = 0; i < share->parts && !reader->failed; i++)
+        share->sizes[i] = gw_read_u64(reader);
+    return address;
 }

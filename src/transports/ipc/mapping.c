@@ -1,65 +1,74 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "transports/ipc/mapping.h"
 
+#include "base/codec.h"
+#include "base/dlist.h"
+#include "base/error.h"
+#include "core/node/gate.h"
+#include "core/node/message.h"
+#include "core/node/node.h"
 #include "core/node/peer.h"
+#include "core/node/region.h"
 #include "core/node/remote.h"
-#include "core/request/request.h"
-#include "core/session/control.h"
+#include "core/node/wire.h"
+#include "core/request/prepared.h"
+#include "core/request/slice.h"
+#include "memory/memory.h"
+#include "transports/ipc/connection.h"
+#include "transports/ipc/import.h"
+#include "transports/ipc/process.h"
 #include "transports/ipc/self_test.h"
 #include "transports/ipc/unix.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#define MOST_REVOCATIONS (1 << 20)
+#define MOST_REVOCATIONS GW_MAX_BLOCKS
 
 struct revocation {
     struct gw_dlist_node link;
     uint64_t region;
-    struct gw_target *target;
+    struct gw_ipc_key *key; /* NULL if no handle is left */
 };
+
+/* ---- Keys ---- */
+
+int gw_ipc_pack_key(gw_region *region, gw_peer *peer, void **bytes, size_t *size)
+{
+    const size_t length = 2 * sizeof(uint64_t);
+    bool identified = gw_memory_ops(region->placement.device.kind)->has_buffer_ids;
+
+    (void)peer;
+    if (!(*bytes = malloc(length)))
+        return gw_fail_memory();
+    struct gw_writer writer = gw_writer(*bytes, length);
+    gw_write_u64(&writer, (uintptr_t)region->base);
+    gw_write_u64(&writer, identified ? region->allocation : 0);
+    *size = length;
+    return 0;
+}
 
 static void gate_emptied(struct gw_gate *gate)
 {
-    gw_peer *peer = GW_CONTAINER_OF(gate, struct gw_target, gate)->peer;
+    gw_peer *peer = GW_CONTAINER_OF(gate, struct gw_ipc_key, gate)->target->peer;
 
     gw_lock(peer->node);
-    if (peer->local)
-        gw_local_schedule(peer->local);
+    gw_ipc_schedule(gw_ipc_conn_of(peer));
     gw_unlock(peer->node);
 }
 
-int gw_target_enter(struct gw_target *target)
+int gw_ipc_unpack_key(struct gw_target *target, struct gw_reader *packed)
 {
-    if (gw_gate_enter(&target->gate))
-        return 0;
-    if (target->peer->state >= GW_PEER_CLOSING)
-        return gw_fail(-ECONNRESET, "the connection has ended");
-    return gw_fail_revoked();
-}
+    struct gw_ipc_key *key = calloc(1, sizeof *key);
 
-/* A mapping that is being asked for holds its target, so the answer always has somewhere to go. */
-struct gw_mapping *gw_mapping_for(struct gw_target *target, struct gw_device device)
-{
-    struct gw_local_conn *conn = target->peer->local;
-
-    GW_EACH (struct gw_mapping, mapping, &target->mappings, target_link) {
-        if (gw_same_device(mapping->device, device))
-            return mapping;
-    }
-    struct gw_mapping *made =
-        conn && !conn->closing && !target->stale ? malloc(sizeof *made) : NULL;
-    if (!made)
-        return NULL;
-    *made = (struct gw_mapping){
-        .target = target, .device = device, .status = -EINPROGRESS, .process = &conn->process};
-    if (!target->gate.emptied)
-        target->gate.emptied = gate_emptied;
-    target->references++;
-    gw_dlist_append(&target->mappings, &made->target_link);
-    gw_dlist_append(&conn->wanted, &made->link);
-    gw_local_schedule(conn);
-    return made;
+    if (!key)
+        return gw_fail_memory();
+    key->target = target;
+    key->address = gw_read_u64(packed);
+    key->allocation = gw_read_u64(packed);
+    key->gate.emptied = gate_emptied;
+    target->transport_state[GW_TRANSPORT_LOCAL] = key;
+    return packed->failed ? gw_fail_protocol("a region's key is cut short") : 0;
 }
 
 static void free_mapping(struct gw_mapping *mapping)
@@ -68,46 +77,89 @@ static void free_mapping(struct gw_mapping *mapping)
     free(mapping);
 }
 
-void gw_mappings_abandon(struct gw_target *target)
+void gw_ipc_release_key(struct gw_target *target)
 {
+    struct gw_ipc_conn *conn = gw_ipc_conn_of(target->peer);
+    struct gw_ipc_key *key = gw_ipc_key_of(target);
+
     for (struct gw_mapping *mapping;
-         (mapping = GW_POP(&target->mappings, struct gw_mapping, target_link));) {
-        mapping->target = NULL;
+         (mapping = GW_POP(&key->mappings, struct gw_mapping, key_link));) {
+        mapping->key = NULL;
         if (!mapping->link.list) {
             free_mapping(mapping);
             continue;
         }
         gw_dlist_remove(&mapping->link);
-        gw_dlist_append(&target->peer->local->unused, &mapping->link);
-        gw_local_schedule(target->peer->local);
+        gw_dlist_append(&conn->unused, &mapping->link);
+        gw_ipc_schedule(conn);
     }
+    free(key);
 }
 
-int gw_mappings_revoke(gw_peer *peer, uint64_t region, struct gw_target *target)
+/* ---- Using mappings ---- */
+
+/* A mapping that is being asked for holds its target, so the answer always has somewhere to go. */
+struct gw_mapping *gw_mapping_for(struct gw_target *target, struct gw_device device)
 {
-    if (peer->local->revoked.count == MOST_REVOCATIONS)
-        return gw_fail_protocol("it withdraws more regions at once than it can have");
-    struct revocation *revocation = malloc(sizeof *revocation);
-    if (!revocation)
-        return gw_fail_memory();
-    *revocation = (struct revocation){.region = region, .target = target};
-    if (target) {
-        target->references++;
-        gw_gate_close(&target->gate);
+    struct gw_ipc_key *key = gw_ipc_key_of(target);
+
+    if (target->device.kind == GW_MEMORY_HOST)
+        device = (struct gw_device){GW_MEMORY_HOST, 0};
+    GW_EACH (struct gw_mapping, mapping, &key->mappings, key_link) {
+        if (gw_same_device(mapping->device, device))
+            return mapping;
     }
-    gw_dlist_append(&peer->local->revoked, &revocation->link);
-    gw_local_schedule(peer->local);
+    struct gw_ipc_conn *conn = gw_ipc_conn_of(target->peer);
+    struct gw_mapping *made = !conn->closing && !target->stale ? malloc(sizeof *made) : NULL;
+    if (!made)
+        return NULL;
+    *made = (struct gw_mapping){.key = key, .device = device, .status = -EINPROGRESS};
+    target->references++;
+    gw_dlist_append(&key->mappings, &made->key_link);
+    gw_dlist_append(&conn->wanted, &made->link);
+    gw_ipc_schedule(conn);
+    return made;
+}
+
+/* Ours first: the connection closes when the others empty, and its requests end before it. */
+static void leave_first(const struct gw_slice *slice, size_t count)
+{
+    gw_gate_leave(slice->gate);
+    for (size_t i = 0; i < count; i++)
+        gw_gate_leave(&gw_ipc_key_of(slice->pairs[i].remote)->gate);
+}
+
+int gw_mappings_enter(const struct gw_slice *slice)
+{
+    if (!gw_gate_enter(slice->gate))
+        return gw_fail(-ECANCELED, "the request has failed");
+    for (size_t i = 0; i < slice->pair_count; i++) {
+        if (gw_gate_enter(&gw_ipc_key_of(slice->pairs[i].remote)->gate))
+            continue;
+        leave_first(slice, i);
+        if (slice->request->peer->state >= GW_PEER_CLOSING)
+            return gw_fail(-ECONNRESET, "the connection has ended");
+        return gw_fail_revoked();
+    }
     return 0;
 }
 
-/* Within one process, memory of the very same device needs no mapping at all. */
-static bool goes_by_address(const struct gw_mapping *mapping)
+void gw_mappings_leave(const struct gw_slice *slice)
 {
-    return mapping->target->peer->same_process &&
-           gw_same_device(mapping->device, mapping->target->device);
+    leave_first(slice, slice->pair_count);
 }
 
-static struct gw_mapping *first_wanted(struct gw_local_conn *conn)
+/* ---- Making them ---- */
+
+/* Host memory, and within one process memory of the very same device, need no import at all. */
+static bool goes_by_address(const struct gw_ipc_conn *conn, const struct gw_mapping *mapping)
+{
+    return mapping->device.kind == GW_MEMORY_HOST ||
+           (gw_ipc_same_process(conn) &&
+            gw_same_device(mapping->device, mapping->key->target->device));
+}
+
+static struct gw_mapping *first_wanted(struct gw_ipc_conn *conn)
 {
     gw_lock(conn->peer->node);
     struct gw_mapping *mapping = GW_FIRST(&conn->wanted, struct gw_mapping, link);
@@ -115,85 +167,82 @@ static struct gw_mapping *first_wanted(struct gw_local_conn *conn)
     return mapping;
 }
 
-static void unmap(struct gw_device device, struct gw_import *import)
+static int import(struct gw_ipc_conn *conn, struct gw_mapping *mapping, struct gw_reader *message,
+                  const int *fds, size_t fd_count)
 {
-    if (import)
-        gw_memory_ops(device.kind)->unmap(import);
-}
+    const struct gw_ipc_key *key = mapping->key;
+    struct gw_shared_import *import = mapping->import;
+    struct gw_share share = {.owner_index = key->target->device.index};
 
-static int import(struct gw_mapping *mapping, struct gw_reader *message, const int *fds,
-                  size_t fd_count)
-{
-    struct gw_target *target = mapping->target;
-    struct gw_share share = {.owner_index = target->device.index};
-
-    mapping->exported_region = target->id;
-    uint64_t address = gw_read_share(message, &share);
-    if (message->failed)
+    mapping->exported_region = key->target->id;
+    if (gw_read_share(message, &share) != key->address || message->failed)
         return gw_fail_protocol("a garbled answer");
     if (share.parts != fd_count)
         return gw_fail(-EMFILE, "the memory's descriptors did not all arrive; see ulimit -n");
-    if (gw_gate_is_closed(&target->gate))
+    if (gw_gate_is_closed(&mapping->key->gate))
         return gw_fail_revoked();
-
-    mapping->base = (char *)address;
+    mapping->base = key->address;
     if (mapping->device.kind == GW_MEMORY_HOST)
-        return gw_process_probe(mapping->process, address);
-    if (goes_by_address(mapping))
+        return gw_process_probe(&conn->process, key->address);
+    if (!import)
         return 0;
     memcpy(share.fds, fds, fd_count * sizeof *fds);
-    share.same_process = target->peer->same_process ? (void *)address : NULL;
-    int status = gw_memory_ops(mapping->device.kind)
-                     ->map(mapping->device.index, &share, target->length, &mapping->import,
-                           &mapping->done, (void **)&mapping->base);
-    if (status && status != -EINPROGRESS)
-        gw_error_set("%s cannot map the peer's memory: %s", GW_DEVICE_TEXT(mapping->device),
-                     gw_error());
+    share.same_process = gw_ipc_same_process(conn) ? (void *)key->address : NULL;
+    int status = import->whole ? 0
+                               : gw_import_add(conn, import, &share, key->allocation, key->address,
+                                               key->target->length);
+    mapping->base = import->our_start + (key->address - import->owners_start);
     return status;
 }
 
-static void settle(struct gw_local_conn *conn, struct gw_mapping *mapping, int status)
+static void settle(struct gw_ipc_conn *conn, struct gw_mapping *mapping, int status)
 {
     gw_peer *peer = conn->peer;
 
     if (status) {
         mapping->reason = strdup(gw_error());
-        unmap(mapping->device, mapping->import);
+        gw_import_release(conn, mapping->import);
         mapping->import = NULL;
     }
     gw_lock(peer->node);
     mapping->status = status;
     if (status && mapping->exported_region)
-        gw_send_number(peer, GW_UNMAPPED, mapping->exported_region);
+        gw_send_number(peer, GW_UNEXPORT, mapping->exported_region);
     gw_dlist_remove(&mapping->link);
     if (status == 0)
         gw_dlist_append(&conn->mapped, &mapping->link);
-    for (size_t left = peer->unrouted.count; left && peer->unrouted.first; left--)
-        gw_request_advance(GW_POP(&peer->unrouted, gw_request, queue_link));
+    gw_waiters_resume(&mapping->waiters);
     gw_announce_locked(peer->node);
-    gw_target_release(mapping->target);
+    gw_target_release(mapping->key->target);
     gw_unlock(peer->node);
 }
 
 /* Gives the failure of a mapping that is not worth asking for. */
-static int write_question(struct gw_local_conn *conn, const struct gw_mapping *mapping,
+static int write_question(struct gw_ipc_conn *conn, struct gw_mapping *mapping,
                           struct gw_message *question)
 {
-    bool one_device = mapping->device.kind == GW_MEMORY_HOST || goes_by_address(mapping);
-    int status = one_device ? 0 : gw_self_test_result(conn, mapping->device, mapping->target);
+    const struct gw_ipc_key *key = mapping->key;
+    bool imports = !goes_by_address(conn, mapping);
+    int status = imports ? gw_self_test_result(conn, mapping->device, key->target) : 0;
 
     conn->testing = status == -EAGAIN;
-    struct gw_writer *writer = gw_message_start(question, conn->testing ? GW_TEST : GW_MAP);
-    gw_write_u64(writer, mapping->target->id);
-    if (conn->testing)
-        return gw_self_test_ask(writer, mapping->device);
-    gw_write_u8(writer, goes_by_address(mapping));
-    gw_write_u64(writer, mapping->done);
-    return status;
+    struct gw_writer *writer =
+        gw_ipc_message_start(question, conn->testing ? GW_IPC_TEST : GW_IPC_MAP);
+    gw_write_u64(writer, key->target->id);
+    if (status)
+        return conn->testing ? gw_self_test_ask(writer, mapping->device) : status;
+    if (imports && !mapping->import &&
+        !(mapping->import = gw_import_for(conn, mapping->device, key->allocation, key->address,
+                                          key->target->length)))
+        return gw_fail_memory();
+    bool address_is_enough = !imports || mapping->import->whole;
+    gw_write_u8(writer, address_is_enough);
+    gw_write_u64(writer, address_is_enough ? 0 : mapping->import->done);
+    return 0;
 }
 
 /* One question at a time, so the socket never fills. */
-int gw_mappings_ask(struct gw_local_conn *conn)
+int gw_mappings_ask(struct gw_ipc_conn *conn)
 {
     struct gw_message question;
 
@@ -210,7 +259,7 @@ int gw_mappings_ask(struct gw_local_conn *conn)
     return 0;
 }
 
-void gw_mapping_answered(struct gw_local_conn *conn, struct gw_reader *message, const int *fds,
+void gw_mapping_answered(struct gw_ipc_conn *conn, struct gw_reader *message, const int *fds,
                          size_t fd_count)
 {
     struct gw_mapping *mapping = first_wanted(conn);
@@ -220,10 +269,33 @@ void gw_mapping_answered(struct gw_local_conn *conn, struct gw_reader *message, 
     if (status == -EINPROGRESS)
         status = gw_fail_protocol("a garbled answer");
     if (status == 0)
-        status = conn->testing ? gw_self_test_run(conn, mapping->device, mapping->target, message)
-                               : import(mapping, message, fds, fd_count);
+        status = conn->testing
+                     ? gw_self_test_run(conn, mapping->device, mapping->key->target, message)
+                     : import(conn, mapping, message, fds, fd_count);
     if (status != (conn->testing ? 0 : -EINPROGRESS))
         settle(conn, mapping, status);
+}
+
+/* ---- Unmapping ---- */
+
+int gw_ipc_revoke(gw_peer *peer, uint64_t region, struct gw_target *target)
+{
+    struct gw_ipc_conn *conn = gw_ipc_conn_of(peer);
+
+    if (conn->revoked.count == MOST_REVOCATIONS)
+        return gw_fail_protocol("it withdraws more regions at once than it can have");
+    struct revocation *revocation = malloc(sizeof *revocation);
+    if (!revocation)
+        return gw_fail_memory();
+    *revocation =
+        (struct revocation){.region = region, .key = target ? gw_ipc_key_of(target) : NULL};
+    if (target) {
+        target->references++;
+        gw_gate_close(&revocation->key->gate);
+    }
+    gw_dlist_append(&conn->revoked, &revocation->link);
+    gw_ipc_schedule(conn);
+    return 0;
 }
 
 /* The lock is dropped meanwhile, so the mapping may be gone afterwards. */
@@ -231,57 +303,55 @@ static void unmap_locked(gw_peer *peer, struct gw_mapping *mapping)
 {
     gw_node *node = peer->node;
     uint64_t region = mapping->exported_region;
-    struct gw_import *mapped = mapping->import;
-    struct gw_device device = mapping->device;
+    struct gw_shared_import *mapped = mapping->import;
 
     gw_dlist_remove(&mapping->link);
     mapping->import = NULL;
-    if (!mapping->target)
+    if (!mapping->key)
         free_mapping(mapping);
     gw_unlock(node);
-    unmap(device, mapped);
+    gw_import_release(gw_ipc_conn_of(peer), mapped);
     gw_lock(node);
-    gw_send_number(peer, GW_UNMAPPED, region);
+    gw_send_number(peer, GW_UNEXPORT, region);
 }
 
-static struct gw_mapping *still_mapped(struct gw_local_conn *conn, struct gw_target *target)
+static struct gw_mapping *still_mapped(struct gw_ipc_conn *conn, struct gw_ipc_key *key)
 {
-    GW_EACH (struct gw_mapping, mapping, &target->mappings, target_link) {
+    GW_EACH (struct gw_mapping, mapping, &key->mappings, key_link) {
         if (mapping->link.list == &conn->mapped)
             return mapping;
     }
     return NULL;
 }
 
-static bool is_half_mapped(struct gw_local_conn *conn, const struct gw_target *target)
+static bool is_half_mapped(struct gw_ipc_conn *conn, const struct gw_ipc_key *key)
 {
     struct gw_mapping *first = GW_FIRST(&conn->wanted, struct gw_mapping, link);
-    return first && first->target == target && first->import;
+    return first && first->key == key && first->import;
 }
 
 /* Takes one step of the oldest revocation. */
-static bool revoke_locked(struct gw_local_conn *conn)
+static bool revoke_locked(struct gw_ipc_conn *conn)
 {
     struct revocation *revocation = GW_FIRST(&conn->revoked, struct revocation, link);
-    struct gw_target *target = revocation ? revocation->target : NULL;
+    struct gw_ipc_key *key = revocation ? revocation->key : NULL;
 
-    if (!revocation ||
-        (target && (!gw_gate_is_empty(&target->gate) || is_half_mapped(conn, target))))
+    if (!revocation || (key && (!gw_gate_is_empty(&key->gate) || is_half_mapped(conn, key))))
         return false;
-    struct gw_mapping *mapping = target ? still_mapped(conn, target) : NULL;
+    struct gw_mapping *mapping = key ? still_mapped(conn, key) : NULL;
     if (mapping) {
         unmap_locked(conn->peer, mapping);
         return true;
     }
     gw_send_number(conn->peer, GW_REVOKED, revocation->region);
-    if (target)
-        gw_target_release(target);
+    if (key)
+        gw_target_release(key->target);
     gw_dlist_pop(&conn->revoked);
     free(revocation);
     return true;
 }
 
-static bool close_one_locked(struct gw_local_conn *conn)
+static bool close_one_locked(struct gw_ipc_conn *conn)
 {
     gw_node *node = conn->peer->node;
     struct gw_mapping *mapping = GW_FIRST(&conn->wanted, struct gw_mapping, link);
@@ -296,14 +366,14 @@ static bool close_one_locked(struct gw_local_conn *conn)
     mapping = GW_FIRST(&conn->mapped, struct gw_mapping, link);
     if (!mapping)
         return false;
-    gw_gate_close(&mapping->target->gate);
-    if (!gw_gate_is_empty(&mapping->target->gate))
+    gw_gate_close(&mapping->key->gate);
+    if (!gw_gate_is_empty(&mapping->key->gate))
         return false;
     unmap_locked(conn->peer, GW_POP(&conn->mapped, struct gw_mapping, link));
     return true;
 }
 
-bool gw_mappings_progress(struct gw_local_conn *conn)
+bool gw_mappings_progress(struct gw_ipc_conn *conn)
 {
     gw_node *node = conn->peer->node;
 
@@ -318,25 +388,4 @@ bool gw_mappings_progress(struct gw_local_conn *conn)
     bool closed = conn->closing && !conn->mapped.first && !conn->revoked.first;
     gw_unlock(node);
     return closed;
-}
-
-void gw_mapping_move(struct gw_slice *slice)
-{
-    struct gw_iov remote = {.base = slice->mapping->base, .ranges = slice->remote};
-    uint64_t bytes = slice->local.bytes;
-    struct iovec ours[GW_IOV_RANGES];
-    struct iovec theirs[GW_IOV_RANGES];
-
-    int status = gw_target_enter(slice->target);
-    if (status == 0) {
-        status = -ECANCELED;
-        if (gw_gate_enter(slice->local.gate)) {
-            status = gw_process_copy(slice->mapping->process, slice->put, ours,
-                                     gw_iov_parts(&slice->local, 0, bytes, ours), theirs,
-                                     gw_iov_parts(&remote, 0, bytes, theirs), bytes);
-            gw_gate_leave(slice->local.gate);
-        }
-        gw_gate_leave(&slice->target->gate);
-    }
-    gw_slice_finish(slice, status);
 }

@@ -1,9 +1,15 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "transports/ipc/self_test.h"
 
-#include "base/numbers.h"
+#include "base/codec.h"
+#include "base/dlist.h"
+#include "base/error.h"
 #include "core/node/peer.h"
-#include "core/session/control.h"
+#include "core/node/remote.h"
+#include "core/node/wire.h"
+#include "memory/memory.h"
+#include "net/tls.h"
+#include "transports/ipc/connection.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -26,9 +32,9 @@ struct result {
     bool passed;
 };
 
-static int open_page(struct gw_local *local, struct gw_device device, struct page **page)
+static int open_page(struct gw_ipc *ipc, struct gw_device device, struct page **page)
 {
-    GW_EACH (struct page, known, &local->test_pages, link) {
+    GW_EACH (struct page, known, &ipc->test_pages, link) {
         if (gw_same_device(known->device, device)) {
             *page = known;
             return 0;
@@ -43,28 +49,28 @@ static int open_page(struct gw_local *local, struct gw_device device, struct pag
         free(made);
         return status;
     }
-    gw_dlist_append(&local->test_pages, &made->link);
+    gw_dlist_append(&ipc->test_pages, &made->link);
     *page = made;
     return 0;
 }
 
-static int take_slot(struct gw_local *local, struct gw_device device, char **slot)
+static int take_slot(struct gw_ipc *ipc, struct gw_device device, char **slot)
 {
     struct page *page;
 
-    int status = open_page(local, device, &page);
+    int status = open_page(ipc, device, &page);
     if (status == 0)
         *slot = page->memory + page->slots_given++ % SLOTS * SLOT_BYTES;
     return status;
 }
 
-void gw_self_test_free_pages(struct gw_local *local)
+void gw_self_test_free_pages(struct gw_ipc *ipc)
 {
-    for (struct page *page; (page = GW_POP(&local->test_pages, struct page, link)); free(page))
+    for (struct page *page; (page = GW_POP(&ipc->test_pages, struct page, link)); free(page))
         gw_free(page->device, page->memory);
 }
 
-int gw_self_test_result(const struct gw_local_conn *conn, struct gw_device device,
+int gw_self_test_result(const struct gw_ipc_conn *conn, struct gw_device device,
                         const struct gw_target *target)
 {
     GW_EACH (struct result, result, &conn->tested, link) {
@@ -79,7 +85,7 @@ int gw_self_test_result(const struct gw_local_conn *conn, struct gw_device devic
     return -EAGAIN;
 }
 
-void gw_self_test_forget(struct gw_local_conn *conn)
+void gw_self_test_forget(struct gw_ipc_conn *conn)
 {
     while (conn->tested.first)
         free(GW_POP(&conn->tested, struct result, link));
@@ -113,7 +119,7 @@ int gw_self_test_answer(gw_node *node, struct gw_device device, struct gw_reader
     if (!other_gpu)
         return 0;
     if ((status = gw_random(pattern, sizeof pattern)) ||
-        (status = take_slot(node->local, device, &slot)) ||
+        (status = take_slot(gw_ipc_of(node), device, &slot)) ||
         (status = ops->copy(device.index, slot, pattern, sizeof pattern)) ||
         (status = ops->share(device.index, slot, SLOT_BYTES, 0, &share)))
         return status;
@@ -137,13 +143,13 @@ static int read_back(struct gw_device device, char *ours, const char *theirs,
     return 0;
 }
 
-static int copy_both_ways(struct gw_local *local, struct gw_device device, char *theirs,
+static int copy_both_ways(struct gw_ipc *ipc, struct gw_device device, char *theirs,
                           uint8_t *pattern, bool *passed)
 {
     const struct gw_memory_ops *ops = gw_memory_ops(device.kind);
     char *ours;
 
-    int status = take_slot(local, device, &ours);
+    int status = take_slot(ipc, device, &ours);
     if (status || (status = read_back(device, ours, theirs, pattern, passed)) || !*passed)
         return status;
     for (size_t i = 0; i < SLOT_BYTES; i++)
@@ -168,18 +174,18 @@ static int test(gw_peer *peer, struct gw_device device, int remote_index, struct
     uint64_t address = gw_read_share(answer, &share);
     if (answer->failed || share.parts)
         return gw_fail_protocol("a garbled answer");
-    share.same_process = peer->same_process ? (void *)address : NULL;
+    share.same_process = gw_ipc_same_process(gw_ipc_conn_of(peer)) ? (void *)address : NULL;
     int status = ops->map(device.index, &share, SLOT_BYTES, &import, &done, &theirs);
     if (status)
         gw_error_set("%s cannot map the peer's memory: %s", GW_DEVICE_TEXT(device), gw_error());
     else
-        status = copy_both_ways(peer->node->local, device, theirs, pattern, passed);
+        status = copy_both_ways(gw_ipc_of(peer->node), device, theirs, pattern, passed);
     if (import)
         ops->unmap(import);
     return status;
 }
 
-int gw_self_test_run(struct gw_local_conn *conn, struct gw_device device,
+int gw_self_test_run(struct gw_ipc_conn *conn, struct gw_device device,
                      const struct gw_target *target, struct gw_reader *answer)
 {
     bool passed = true;

@@ -1,17 +1,28 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
- * Lanes are stream sockets: TCP, or Unix on the same host. A node has a fixed set of worker
- * threads, and each lane belongs to one. A worker never waits for a socket, and a stalled lane
- * gives its staging buffers up on request, so one stopped peer holds up nobody else.
+ * Lanes are stream sockets: TCP, or Unix on the same host. Each belongs to one of the node's
+ * workers. A worker never waits for a socket or a page, and a stalled lane gives its staging
+ * buffers up on request, so one stopped peer holds up nobody else.
  */
 #ifndef GW_TRANSPORTS_LANES_LANE_H
 #define GW_TRANSPORTS_LANES_LANE_H
 
-#include "core/node/inbound.h"
-#include "core/node/wire.h"
+#include "base/dlist.h"
+#include "base/loop.h"
+#include "base/timers.h"
+#include "core/node/inbox.h"
+#include "core/node/node.h"
 #include "core/request/slice.h"
-#include "core/staging/worker.h"
+#include "core/staging/page_in.h"
+#include "core/staging/staging.h"
+#include "gpuwire.h"
+#include "transports/lanes/frame.h"
 #include "transports/lanes/stream.h"
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+struct gw_iov;
 
 /* A slice of ours that the peer has yet to answer. */
 struct gw_slot {
@@ -28,9 +39,17 @@ struct gw_renewal {
     int64_t round_trip;
 };
 
-/* Its worker's own, but for `intake.hungry`, `inbox` and `write_waiter`, which the lock guards. */
+/* What a lane has out in one direction. */
+struct gw_window {
+    _Atomic uint64_t bytes; /* the other lanes read this */
+    int slices;
+    int unsent;
+};
+
+/* Its worker's own, but for `intake`, `write_waiter` and `timer`, which the lock guards. */
 struct gw_lane {
     gw_peer *peer;
+    enum gw_transport transport;
     int index;
     struct gw_worker *worker;
     struct gw_intake intake;
@@ -38,20 +57,22 @@ struct gw_lane {
     struct gw_task progress;
     struct gw_task close;
     bool broken;
-    struct gw_dlist inbox;
-    struct gw_task read_inbox;
+    struct gw_inbox inbox;
 
-    struct gw_dlist_node busy_link; /* in the worker's list, while slices are out */
+    struct gw_timer timer; /* posts `check` while slices are out */
+    struct gw_task check;
+    bool checking;
     uint64_t bytes_seen;
 
     struct gw_slot slots[GW_FRAME_SLOTS];
-    int window_used;
+    struct gw_window windows[2]; /* gets, then puts */
+    bool took_slice;             /* at its latest try */
 
     struct gw_dlist outgoing; /* frames */
-    int own_frames;
     int answers_owed;
     struct gw_buffer_waiter send_waiter;
     uint64_t frames_sent; /* those with a payload that have begun */
+    int64_t stalled_until;
     bool truncating;
     int64_t lifetime;
 
@@ -63,25 +84,23 @@ struct gw_lane {
         uint64_t bytes;
     } truncation;
     struct gw_renewal renewal;
-    struct gw_inbound_waiter write_waiter;
+    struct gw_waiter write_waiter;
 
     struct gw_tcp_stream stream;
 };
 
-/* On the control thread. Takes the descriptor over. The side that dialled gives a hello to send. */
-int gw_lane_open(gw_peer *peer, int index, int fd, bool is_tcp, const struct gw_lane_hello *hello);
-
-/* With the lock held. The second is for a slice that another carrier has given up. */
-void gw_lanes_offer(gw_request *request);
-void gw_lanes_offer_slice(struct gw_slice *slice);
-
-void gw_lanes_disconnect(gw_peer *peer);
+void gw_lane_schedule(struct gw_lane *lane);
 
 /* The rest runs on the lane's worker. */
-/* Reports progress to requests, and finds dead lanes. Gives how long the thread may sleep. */
-int64_t gw_lanes_poll(struct gw_worker *worker);
-void gw_lane_schedule(struct gw_lane *lane);
+
 void gw_lane_break(struct gw_lane *lane, int status);
+
+/* Gives the slot. */
+int gw_lane_fill_slot(struct gw_lane *lane, struct gw_slice *slice);
 void gw_lane_finish_slot(struct gw_lane *lane, int slot, int status);
+
+/* Whether the iov's pages may be touched now. If not, the lane is scheduled once they may. */
+bool gw_lane_page_in(struct gw_lane *lane, struct gw_page_in *page_in, const struct gw_iov *iov,
+                     bool written);
 
 #endif

@@ -1,39 +1,31 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "transports/lanes/messages.h"
 
+#include "base/clock.h"
+#include "base/codec.h"
+#include "base/dlist.h"
+#include "base/error.h"
 #include "base/numbers.h"
-#include "core/node/peer.h"
-#include "core/session/control.h"
-
-#include <stdlib.h>
-#include <string.h>
+#include "core/node/inbox.h"
+#include "core/node/message.h"
+#include "core/node/wire.h"
+#include "core/request/request.h"
+#include "core/staging/worker.h"
+#include "transports/lanes/frame.h"
+#include "transports/lanes/lane.h"
 
 /* The values are on the wire. A peer has at most one of each unanswered. */
 enum type { EXPIRING = 1, RENEW = 2, TRUNCATE = 3, TRUNCATED = 4 };
-#define MOST_IN_INBOX 4
-#define LONGEST_MESSAGE 1024
-
-struct queued {
-    struct gw_dlist_node link;
-    size_t size;
-    uint8_t bytes[];
-};
+#define MOST_IN_INBOX 8
 
 static struct gw_writer *start(struct gw_message *message, const struct gw_lane *lane,
                                enum type type)
 {
-    struct gw_writer *writer = gw_message_start(message, GW_LANE);
+    struct gw_writer *writer = gw_transport_message_start(message, lane->transport);
 
     gw_write_u8(writer, (uint8_t)lane->index);
     gw_write_u8(writer, type);
     return writer;
-}
-
-static void send_message(struct gw_lane *lane, const struct gw_message *message)
-{
-    gw_lock(lane->peer->node);
-    gw_send(lane->peer, message);
-    gw_unlock(lane->peer->node);
 }
 
 /* ---- Renewal ---- */
@@ -49,7 +41,7 @@ static void ask_for_renewal(struct gw_lane *lane)
     struct gw_writer *writer = start(&message, lane, EXPIRING);
     gw_write_clock(writer);
     gw_write_u64(writer, (uint64_t)(GW_SLICE_LIFETIME + 4 * renewal->round_trip));
-    send_message(lane, &message);
+    gw_send_from_path(lane->peer, &message);
 }
 
 int gw_lane_check_expiry(struct gw_lane *lane, int slot, uint64_t frame, int64_t *expiry)
@@ -79,9 +71,9 @@ static int on_expiring(struct gw_lane *lane, struct gw_reader *question)
     gw_write_u64(writer, lane->frames_sent);
     for (const struct gw_slot *slot = lane->slots; slot < lane->slots + GW_FRAME_SLOTS; slot++)
         gw_write_u64(writer, slot->expires
-                                 ? (uint64_t)gw_expiry_for(slot->slice->request, lane->lifetime)
+                                 ? (uint64_t)gw_request_expiry(slot->slice->request, lane->lifetime)
                                  : 0);
-    send_message(lane, &answer);
+    gw_send_from_path(lane->peer, &answer);
     return 0;
 }
 
@@ -110,7 +102,7 @@ void gw_lane_truncate(struct gw_lane *lane, uint64_t bytes)
 
     gw_write_u64(writer, lane->frames_sent);
     gw_write_u32(writer, (uint32_t)bytes);
-    send_message(lane, &message);
+    gw_send_from_path(lane->peer, &message);
     lane->truncating = true;
 }
 
@@ -128,7 +120,7 @@ void gw_lane_confirm_truncation(struct gw_lane *lane)
     struct gw_message message;
 
     start(&message, lane, TRUNCATED);
-    send_message(lane, &message);
+    gw_send_from_path(lane->peer, &message);
 }
 
 static int on_truncated(struct gw_lane *lane, struct gw_reader *message)
@@ -142,66 +134,26 @@ static int on_truncated(struct gw_lane *lane, struct gw_reader *message)
 
 /* ---- The inbox ---- */
 
-int gw_on_lane(gw_peer *peer, struct gw_reader *message)
-{
-    uint8_t index = gw_read_u8(message);
-    struct gw_lane *lane = index < GW_MAX_LANES ? peer->lanes[index] : NULL;
-    size_t size = GW_MIN((size_t)(message->end - message->at), LONGEST_MESSAGE);
-
-    if (!lane)
-        return gw_fail_protocol("a message about a lane that does not exist");
-    struct queued *queued = malloc(sizeof *queued + size);
-    if (!queued)
-        return gw_fail_memory();
-    *queued = (struct queued){.size = size};
-    memcpy(queued->bytes, message->at, size);
-
-    gw_lock(peer->node);
-    gw_dlist_append(&lane->inbox, &queued->link);
-    bool flooded = lane->inbox.count > MOST_IN_INBOX;
-    gw_unlock(peer->node);
-    gw_loop_post(&lane->worker->loop, &lane->read_inbox);
-    return flooded ? gw_fail_protocol("too many messages about a lane at once") : 0;
-}
-
-static struct queued *take_queued(struct gw_lane *lane)
-{
-    gw_lock(lane->peer->node);
-    struct queued *queued = GW_POP(&lane->inbox, struct queued, link);
-    gw_unlock(lane->peer->node);
-    return queued;
-}
-
-static int dispatch(struct gw_lane *lane, struct gw_reader message)
+static int dispatch(struct gw_inbox *inbox, struct gw_reader *message)
 {
     static int (*const handlers[])(struct gw_lane *,
                                    struct gw_reader *) = {[EXPIRING] = on_expiring,
                                                           [RENEW] = on_renew,
                                                           [TRUNCATE] = on_truncate,
                                                           [TRUNCATED] = on_truncated};
-    uint8_t type = gw_read_u8(&message);
+    struct gw_lane *lane = GW_CONTAINER_OF(inbox, struct gw_lane, inbox);
+    uint8_t type = gw_read_u8(message);
 
     if (type >= GW_COUNT(handlers) || !handlers[type])
         return gw_fail_protocol("an unexpected message about a lane");
-    int status = handlers[type](lane, &message);
-    return message.failed ? gw_fail_protocol("a message about a lane is malformed") : status;
-}
-
-void gw_lane_read_inbox(struct gw_task *task)
-{
-    struct gw_lane *lane = GW_CONTAINER_OF(task, struct gw_lane, read_inbox);
-
-    for (struct queued *queued; (queued = take_queued(lane)); free(queued)) {
-        int status = dispatch(lane, gw_reader(queued->bytes, queued->size));
-        if (status)
-            gw_lane_break(lane, status);
-    }
+    int status = handlers[type](lane, message);
+    lane->broken |= status || message->failed;
     gw_lane_schedule(lane);
+    return status;
 }
 
-void gw_lane_discard_inbox(struct gw_lane *lane)
+void gw_lane_open_inbox(struct gw_lane *lane)
 {
-    gw_loop_cancel(&lane->worker->loop, &lane->read_inbox);
-    for (struct queued *queued; (queued = take_queued(lane));)
-        free(queued);
+    lane->inbox =
+        (struct gw_inbox){lane->peer, &lane->worker->loop, MOST_IN_INBOX, .handle = dispatch};
 }

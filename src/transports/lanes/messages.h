@@ -9,14 +9,13 @@
 #ifndef GW_TRANSPORTS_LANES_MESSAGES_H
 #define GW_TRANSPORTS_LANES_MESSAGES_H
 
-#include "transports/lanes/lane.h"
+#include <stdint.h>
 
-/* On the control thread. Passes the message to the lane's worker. */
-int gw_on_lane(gw_peer *peer, struct gw_reader *message);
+struct gw_lane;
+
+void gw_lane_open_inbox(struct gw_lane *lane);
 
 /* The rest runs on the worker. */
-void gw_lane_read_inbox(struct gw_task *task);
-void gw_lane_discard_inbox(struct gw_lane *lane);
 
 /*
  * Brings a put's expiry up to date. Gives 0 while its bytes may be written, -EAGAIN until it has

@@ -1,14 +1,28 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "transports/lanes/receive.h"
 
+#include "base/codec.h"
+#include "base/dlist.h"
+#include "base/error.h"
 #include "base/numbers.h"
+#include "base/user_copy.h"
+#include "core/node/inbound.h"
 #include "core/node/peer.h"
-#include "core/session/control.h"
+#include "core/node/wire.h"
+#include "core/staging/iov.h"
+#include "core/staging/page_in.h"
+#include "core/staging/staging.h"
+#include "core/staging/target_op.h"
+#include "core/staging/worker.h"
+#include "transports/lanes/frame.h"
+#include "transports/lanes/lane.h"
 #include "transports/lanes/messages.h"
 #include "transports/lanes/send.h"
+#include "transports/lanes/stream.h"
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/uio.h>
 
 _Static_assert(GW_FRAME_HEADER_SIZE + GW_FRAME_DETAILS_LIMIT <= GW_READ_AHEAD,
                "a header and its details are read in one piece");
@@ -25,6 +39,7 @@ struct gw_arrival {
     uint64_t bytes;
     uint64_t received;
     uint64_t flushed; /* where the bytes in the buffer start */
+    struct gw_page_in page_in;
     struct gw_buffer *buffer;
     char *spilled; /* those bytes, while the buffer has been given up */
     int copies;
@@ -43,6 +58,7 @@ static void free_arrival(struct gw_arrival *arrival)
 {
     if (arrival->buffer)
         gw_buffer_return(arrival->buffer);
+    gw_page_in_reset(&arrival->page_in);
     gw_target_op_close(arrival->op);
     free(arrival->spilled);
     free(arrival);
@@ -162,7 +178,7 @@ static bool reclaim(struct gw_buffer *buffer)
     return true;
 }
 
-static void stream_wait(struct gw_arrival *arrival, struct gw_buffer *buffer)
+static void use_buffer(struct gw_arrival *arrival, struct gw_buffer *buffer)
 {
     arrival->buffer = buffer;
     buffer->holder = arrival;
@@ -186,7 +202,7 @@ static void buffer_ready(struct gw_buffer_waiter *waiter, struct gw_buffer *buff
     struct gw_lane *lane = GW_CONTAINER_OF(waiter, struct gw_lane, receive_waiter);
 
     if (needs_buffer(lane->arrival))
-        stream_wait(lane->arrival, buffer);
+        use_buffer(lane->arrival, buffer);
     else
         gw_buffer_return(buffer);
     gw_lane_schedule(lane);
@@ -204,7 +220,7 @@ static int obtain_buffer(struct gw_arrival *arrival)
         gw_bounce_pool_wait(lane->worker->pool, &lane->receive_waiter);
         return -EAGAIN;
     }
-    stream_wait(arrival, buffer);
+    use_buffer(arrival, buffer);
     return 0;
 }
 
@@ -212,14 +228,18 @@ static int read_in_place(struct gw_arrival *arrival, size_t *count)
 {
     struct iovec parts[GW_IOV_RANGES + 1];
 
+    if (!gw_iov_is_closed(arrival->iov) &&
+        !gw_lane_page_in(arrival->lane, &arrival->page_in, arrival->iov, true))
+        return -EAGAIN;
     int status = begin_write(arrival);
     if (status || arrival->saved.status)
         return status;
     status = -ECANCELED;
-    if (gw_gate_enter(arrival->iov->gate)) {
-        int used = gw_iov_parts(arrival->iov, arrival->received, arrival->bytes, parts);
+    if (gw_iov_enter(arrival->iov)) {
+        struct gw_iov_walk walk = gw_iov_walk(arrival->iov, arrival->received, arrival->bytes);
+        int used = gw_iov_parts(&walk, parts);
         status = gw_tcp_receive(&arrival->lane->stream, parts, used, GW_USER_MEMORY, count);
-        gw_gate_leave(arrival->iov->gate);
+        gw_iov_leave(arrival->iov);
     }
     end_write(arrival);
     if (status != -ECANCELED && status != -EFAULT)
@@ -313,8 +333,12 @@ static int on_question(struct gw_lane *lane, const struct gw_frame_header *heade
 
     if (++lane->answers_owed > GW_FRAME_SLOTS)
         return gw_fail_protocol("more slices at once than was agreed");
-    int status = gw_target_op_open(lane->peer, header->region, put ? GW_WRITE : GW_READ, details,
-                                   header->details_size / GW_WIRE_RANGE_SIZE, header->bytes, &op);
+    int status = gw_target_op_open(lane->peer, put ? GW_WRITE : GW_READ, details, &op);
+    if (header->bytes == 0 || header->bytes > lane->peer->node->slice_bytes ||
+        (op && op->iov.bytes != header->bytes)) {
+        gw_target_op_close(op);
+        return gw_fail(-EPROTO, "the peer's ranges do not add up to a slice");
+    }
     if (status == -EPROTO)
         return status;
     if (!put)
@@ -348,7 +372,7 @@ static int on_answer(struct gw_lane *lane, const struct gw_frame_header *header,
         gw_lane_finish_slot(lane, header->slot, status);
         return 0;
     }
-    if (slot->slice->put || header->bytes != slot->slice->local.bytes)
+    if (slot->slice->put || header->bytes != slot->slice->bytes)
         return gw_fail_protocol("bytes that were not asked for");
     struct gw_arrival *arrival = expect_payload(lane, header);
     if (!arrival)

@@ -3,7 +3,7 @@
 #ifndef GW_TRANSPORTS_LANES_RECEIVE_H
 #define GW_TRANSPORTS_LANES_RECEIVE_H
 
-#include "transports/lanes/lane.h"
+struct gw_lane;
 
 /* Takes in one header, or one read of a payload. -EAGAIN if nothing could be done. */
 int gw_receive_step(struct gw_lane *lane);

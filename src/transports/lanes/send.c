@@ -1,11 +1,35 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "transports/lanes/send.h"
 
+#include "base/clock.h"
+#include "base/codec.h"
+#include "base/dlist.h"
+#include "base/error.h"
 #include "base/numbers.h"
-#include "core/node/remote.h"
+#include "base/user_copy.h"
+#include "core/node/region.h"
+#include "core/node/wire.h"
+#include "core/request/request.h"
+#include "core/request/slice.h"
+#include "core/staging/iov.h"
+#include "core/staging/page_in.h"
+#include "core/staging/staging.h"
+#include "core/staging/target_op.h"
+#include "core/staging/worker.h"
+#include "net/socket.h"
+#include "transports/lanes/frame.h"
+#include "transports/lanes/lane.h"
 #include "transports/lanes/messages.h"
+#include "transports/lanes/stream.h"
 
 #include <stdlib.h>
+#include <sys/uio.h>
+
+/* So many smaller frames may go ahead of one that has not begun. */
+#define MOST_OVERTAKEN 32
+/* After a lane has had to give a buffer up, for how long it fetches only what its socket takes. */
+#define STALL_TIME GW_SECOND
+#define SHORTEST_FETCH (64 * GW_KIB)
 
 enum purpose { HELLO, OWN, ANSWER };
 
@@ -16,24 +40,41 @@ struct frame {
     struct gw_frame_header header;
     const struct gw_iov *payload; /* NULL if there is none */
     struct gw_target_op *op;
+    struct gw_page_in page_in;
     struct gw_buffer *buffer;
+    uint64_t fetched; /* where the payload in the buffer ends */
     bool gathered;
+    int overtaken;
     uint64_t sent;                /* of the head and the payload */
     struct gw_saved_status saved; /* a failure once the payload has been given up */
     size_t head_size;
     uint8_t head[];
 };
 
-/* Frames with no payload go ahead of those not yet begun: they keep the other direction busy. */
+static bool may_overtake(const struct frame *frame, const struct frame *queued)
+{
+    if (!queued->payload || queued->sent)
+        return false;
+    return !frame->payload || (2 * frame->payload->bytes <= queued->payload->bytes &&
+                               queued->overtaken < MOST_OVERTAKEN);
+}
+
+/*
+ * Frames with no payload go ahead of those not yet begun, since they keep the other direction busy.
+ * So do small ones, which would otherwise wait for a whole window.
+ */
 static struct gw_dlist_node *place_for(struct gw_lane *lane, const struct frame *frame)
 {
-    if (frame->payload)
-        return NULL;
-    GW_EACH (struct frame, queued, &lane->outgoing, link) {
-        if (queued->payload && queued->sent == 0)
-            return &queued->link;
+    struct gw_dlist_node *place = NULL;
+
+    for (struct gw_dlist_node *link = lane->outgoing.last; link; link = link->previous) {
+        struct frame *queued = GW_CONTAINER_OF(link, struct frame, link);
+        if (!may_overtake(frame, queued))
+            break;
+        queued->overtaken += frame->payload != NULL;
+        place = link;
     }
-    return NULL;
+    return place;
 }
 
 static struct frame *queue_frame(struct gw_lane *lane, enum purpose purpose,
@@ -45,7 +86,6 @@ static struct frame *queue_frame(struct gw_lane *lane, enum purpose purpose,
     *frame = (struct frame){
         .lane = lane, .purpose = purpose, .payload = payload, .head_size = head_size};
     gw_dlist_insert(&lane->outgoing, place_for(lane, frame), &frame->link);
-    lane->own_frames += purpose == OWN;
     return frame;
 }
 
@@ -58,19 +98,20 @@ static struct frame *start_frame(struct gw_lane *lane, struct gw_frame_header he
         queue_frame(lane, asks ? OWN : ANSWER, payload, GW_FRAME_HEADER_SIZE + header.details_size);
     if (frame) {
         frame->header = header;
+        lane->windows[header.type == GW_FRAME_PUT].unsent += asks;
         *writer = gw_writer(frame->head, frame->head_size);
         gw_write_frame_header(writer, &header);
     }
     return frame;
 }
 
-int gw_send_hello(struct gw_lane *lane, const struct gw_lane_hello *hello)
+int gw_send_hello(struct gw_lane *lane, const struct gw_socket_hello *hello)
 {
-    struct frame *frame = queue_frame(lane, HELLO, NULL, GW_LANE_HELLO_SIZE);
+    struct frame *frame = queue_frame(lane, HELLO, NULL, GW_SOCKET_HELLO_SIZE);
     if (!frame)
         return gw_fail_memory();
     struct gw_writer writer = gw_writer(frame->head, frame->head_size);
-    gw_write_lane_hello(&writer, hello);
+    gw_write_socket_hello(&writer, hello);
     lane->stream.clear_bytes = frame->head_size;
     return 0;
 }
@@ -78,18 +119,17 @@ int gw_send_hello(struct gw_lane *lane, const struct gw_lane_hello *hello)
 int gw_send_slice(struct gw_lane *lane, int slot)
 {
     const struct gw_slice *slice = lane->slots[slot].slice;
-    struct gw_frame_header header = {
-        .type = slice->put ? GW_FRAME_PUT : GW_FRAME_GET,
-        .slot = (uint8_t)slot,
-        .details_size = (uint16_t)(slice->remote.count * GW_WIRE_RANGE_SIZE),
-        .bytes = (uint32_t)slice->local.bytes,
-        .region = slice->target->id,
-    };
-    struct gw_writer writer;
+    uint8_t details[GW_FRAME_DETAILS_LIMIT];
+    struct gw_writer writer = gw_writer(details, sizeof details);
 
+    gw_write_iov(&writer, &slice->remote);
+    struct gw_frame_header header = {.type = slice->put ? GW_FRAME_PUT : GW_FRAME_GET,
+                                     .slot = (uint8_t)slot,
+                                     .details_size = (uint16_t)(writer.at - details),
+                                     .bytes = (uint32_t)slice->bytes};
     if (!start_frame(lane, header, slice->put ? &slice->local : NULL, &writer))
         return gw_fail_memory();
-    gw_write_ranges(&writer, &slice->remote);
+    gw_write_bytes(&writer, details, header.details_size);
     return 0;
 }
 
@@ -113,7 +153,7 @@ int gw_send_ack(struct gw_lane *lane, int slot, int status)
     uint8_t saved[GW_ERROR_SIZE + 8];
     struct gw_writer writer = gw_writer(saved, sizeof saved);
 
-    gw_write_status(&writer, gw_target_op_status(status));
+    gw_write_status(&writer, gw_region_status(status));
     struct gw_frame_header header = {
         .type = GW_FRAME_ACK, .slot = (uint8_t)slot, .details_size = (uint16_t)(writer.at - saved)};
     if (!start_frame(lane, header, NULL, &writer))
@@ -132,7 +172,8 @@ static void drop_buffer(struct frame *frame)
 
 static void free_frame(struct frame *frame)
 {
-    frame->lane->own_frames -= frame->purpose == OWN;
+    frame->lane->windows[frame->header.type == GW_FRAME_PUT].unsent -= frame->purpose == OWN;
+    gw_page_in_reset(&frame->page_in);
     gw_dlist_remove(&frame->link);
     drop_buffer(frame);
     gw_target_op_close(frame->op);
@@ -174,6 +215,7 @@ static bool reclaim(struct gw_buffer *buffer)
 
     if (next_to_go && !frame->lane->broken)
         return false;
+    frame->lane->stalled_until = gw_now() + STALL_TIME;
     drop_buffer(frame);
     return true;
 }
@@ -190,13 +232,23 @@ static bool needs_buffer(const struct frame *frame)
            !frame->buffer && payload_sent(frame) < frame->payload->bytes;
 }
 
+static bool is_stalled(const struct gw_lane *lane)
+{
+    return lane->stalled_until && gw_now() < lane->stalled_until;
+}
+
 static void gather(struct frame *frame, struct gw_buffer *buffer)
 {
+    const struct gw_lane *lane = frame->lane;
+    uint64_t from = payload_sent(frame);
+    uint64_t room = is_stalled(lane) ? gw_socket_room(lane->stream.fd) : UINT32_MAX;
+
+    frame->fetched = GW_MIN(frame->payload->bytes, from + GW_MAX(room, SHORTEST_FETCH));
     frame->buffer = buffer;
     buffer->holder = frame;
     buffer->copied = gathered;
     buffer->reclaim = reclaim;
-    gw_buffer_gather(buffer, frame->payload, payload_sent(frame), frame->payload->bytes);
+    gw_buffer_gather(buffer, frame->payload, from, frame->fetched);
 }
 
 static void buffer_ready(struct gw_buffer_waiter *waiter, struct gw_buffer *buffer)
@@ -225,7 +277,7 @@ static void stage(struct gw_lane *lane, struct frame *first)
             gw_bounce_pool_wait(pool, &lane->send_waiter);
         }
     }
-    if (needs_buffer(second) && (buffer = gw_bounce_pool_take(pool)))
+    if (needs_buffer(second) && !is_stalled(lane) && (buffer = gw_bounce_pool_take(pool)))
         gather(second, buffer);
 }
 
@@ -236,7 +288,7 @@ static void set_expiry(struct frame *frame)
     struct gw_writer writer = gw_writer(frame->head, frame->head_size);
 
     frame->header.expiry =
-        gw_expiry_for(lane->slots[frame->header.slot].slice->request, lane->lifetime);
+        gw_request_expiry(lane->slots[frame->header.slot].slice->request, lane->lifetime);
     gw_write_frame_header(&writer, &frame->header);
 }
 
@@ -255,10 +307,12 @@ static int write_some(struct frame *frame)
     if (frame->sent < frame->head_size)
         parts[count++] = (struct iovec){frame->head + frame->sent, frame->head_size - frame->sent};
     uint64_t from = payload_sent(frame);
-    if (in_place)
-        count += gw_iov_parts(payload, from, payload->bytes, parts + count);
-    else if (payload)
-        parts[count++] = (struct iovec){frame->buffer->bytes + from, payload->bytes - from};
+    if (in_place) {
+        struct gw_iov_walk walk = gw_iov_walk(payload, from, payload->bytes);
+        count += gw_iov_parts(&walk, parts + count);
+    } else if (payload) {
+        parts[count++] = (struct iovec){frame->buffer->bytes + from, frame->fetched - from};
+    }
 
     int status =
         gw_tcp_send(&lane->stream, parts, count, in_place ? GW_USER_MEMORY : GW_OUR_MEMORY, &sent);
@@ -269,6 +323,8 @@ static int write_some(struct frame *frame)
     if (frame->header.type == GW_FRAME_PUT)
         lane->slots[frame->header.slot].expires = true;
     frame->sent += sent;
+    if (frame->buffer && payload_sent(frame) == frame->fetched)
+        drop_buffer(frame);
     return 0;
 }
 
@@ -276,9 +332,11 @@ static int write_from_region(struct frame *frame)
 {
     int status = -ECANCELED;
 
-    if (gw_gate_enter(frame->payload->gate)) {
+    if (!gw_lane_page_in(frame->lane, &frame->page_in, frame->payload, false))
+        return -EAGAIN;
+    if (gw_iov_enter(frame->payload)) {
         status = write_some(frame);
-        gw_gate_leave(frame->payload->gate);
+        gw_iov_leave(frame->payload);
     }
     if (status != -ECANCELED && status != -EFAULT)
         return status;
@@ -319,7 +377,7 @@ int gw_send_step(struct gw_lane *lane)
         return -EAGAIN;
     const struct gw_iov *payload = frame->payload;
     bool copying = frame->buffer && !frame->gathered;
-    if (payload && !copying && !frame->saved.status && gw_gate_is_closed(payload->gate))
+    if (payload && !copying && !frame->saved.status && gw_iov_is_closed(payload))
         give_up(frame, -ECANCELED);
     if (frame->saved.status && frame->sent == 0)
         return end_frame(frame);

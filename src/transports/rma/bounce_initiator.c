@@ -1,9 +1,15 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "transports/rma/bounce_initiator.h"
 
+#include "base/codec.h"
+#include "core/node/message.h"
 #include "core/node/peer.h"
-#include "core/node/remote.h"
-#include "core/session/control.h"
+#include "core/node/wire.h"
+#include "core/request/request.h"
+#include "core/request/slice.h"
+#include "core/staging/iov.h"
+#include "transports/rma/connection.h"
+#include "transports/rma/move.h"
 
 static void end_bounce(struct gw_move *move)
 {
@@ -15,7 +21,7 @@ void gw_bounce_request(struct gw_move *move)
 {
     const struct gw_slice *slice = move->slice;
     struct gw_message message;
-    struct gw_writer *writer = gw_message_start(&message, GW_BOUNCE_REQUEST);
+    struct gw_writer *writer = gw_rma_message_start(&message, GW_BOUNCE_REQUEST);
 
     for (move->slot = 0; move->conn->bouncing[move->slot]; move->slot++)
         continue;
@@ -24,31 +30,32 @@ void gw_bounce_request(struct gw_move *move)
     gw_write_u8(writer, (uint8_t)move->slot);
     gw_write_u8(writer, (uint8_t)move->rail->far_port);
     gw_write_u8(writer, slice->put);
-    gw_write_iov(writer, slice->target->id, slice->local.bytes, &slice->remote);
-    gw_send(move->conn->peer, &message);
+    gw_write_iov(writer, &slice->remote);
+    gw_send_from_path(move->conn->peer, &message);
 }
 
 void gw_bounce_release(struct gw_move *move, bool scatter)
 {
     struct gw_message message;
-    struct gw_writer *writer = gw_message_start(&message, GW_BOUNCE_RELEASE);
+    struct gw_writer *writer = gw_rma_message_start(&message, GW_BOUNCE_RELEASE);
 
     gw_write_u8(writer, (uint8_t)move->slot);
     gw_write_u8(writer, scatter);
     gw_write_u64(writer,
-                 scatter ? (uint64_t)gw_expiry_for(move->slice->request, move->lifetime) : 0);
-    gw_send(move->conn->peer, &message);
+                 scatter ? (uint64_t)gw_request_expiry(move->slice->request, move->slice->lifetime)
+                         : 0);
+    gw_send_from_path(move->conn->peer, &message);
     if (scatter)
         move->bounce_state = GW_BOUNCE_SCATTERING;
     else
         end_bounce(move);
 }
 
-static int read_result(gw_peer *peer, struct gw_reader *message, enum gw_bounce_state expected,
-                       struct gw_move **move)
+static int read_result(struct gw_verbs_conn *conn, struct gw_reader *message,
+                       enum gw_bounce_state expected, struct gw_move **move)
 {
     uint8_t slot = gw_read_u8(message);
-    struct gw_move *found = slot < GW_BOUNCE_SLOTS ? peer->verbs->bouncing[slot] : NULL;
+    struct gw_move *found = slot < GW_BOUNCE_SLOTS ? conn->bouncing[slot] : NULL;
     int status = gw_read_status(message);
 
     if (found && status == 0 && found->bounce_state == GW_BOUNCE_REQUESTED &&
@@ -57,16 +64,17 @@ static int read_result(gw_peer *peer, struct gw_reader *message, enum gw_bounce_
         found->bounce.key = gw_read_u32(message);
     }
     if (expected == GW_BOUNCE_SCATTERING)
-        gw_read_clock(message, peer);
+        gw_read_clock(message, conn->peer);
     *move = found && found->bounce_state == expected && !message->failed && status != -EINPROGRESS
                 ? found
                 : NULL;
     return *move ? status : gw_fail_protocol("an answer about a buffer that makes no sense");
 }
 
-int gw_bounce_read_ready(gw_peer *peer, struct gw_reader *message, struct gw_move **move)
+int gw_bounce_read_ready(struct gw_verbs_conn *conn, struct gw_reader *message,
+                         struct gw_move **move)
 {
-    int status = read_result(peer, message, GW_BOUNCE_REQUESTED, move);
+    int status = read_result(conn, message, GW_BOUNCE_REQUESTED, move);
 
     if (*move && status)
         end_bounce(*move);
@@ -75,9 +83,10 @@ int gw_bounce_read_ready(gw_peer *peer, struct gw_reader *message, struct gw_mov
     return status;
 }
 
-int gw_bounce_read_done(gw_peer *peer, struct gw_reader *message, struct gw_move **move)
+int gw_bounce_read_done(struct gw_verbs_conn *conn, struct gw_reader *message,
+                        struct gw_move **move)
 {
-    int status = read_result(peer, message, GW_BOUNCE_SCATTERING, move);
+    int status = read_result(conn, message, GW_BOUNCE_SCATTERING, move);
 
     if (*move)
         end_bounce(*move);

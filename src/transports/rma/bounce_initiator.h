@@ -3,7 +3,12 @@
 #ifndef GW_TRANSPORTS_RMA_BOUNCE_INITIATOR_H
 #define GW_TRANSPORTS_RMA_BOUNCE_INITIATOR_H
 
-#include "transports/rma/move.h"
+#include "base/codec.h"
+
+#include <stdbool.h>
+
+struct gw_move;
+struct gw_verbs_conn;
 
 void gw_bounce_request(struct gw_move *move);
 
@@ -11,7 +16,9 @@ void gw_bounce_request(struct gw_move *move);
 void gw_bounce_release(struct gw_move *move, bool scatter);
 
 /* Read the peer's answer, and give its status. `move` is NULL if the answer makes no sense. */
-int gw_bounce_read_ready(gw_peer *peer, struct gw_reader *message, struct gw_move **move);
-int gw_bounce_read_done(gw_peer *peer, struct gw_reader *message, struct gw_move **move);
+int gw_bounce_read_ready(struct gw_verbs_conn *conn, struct gw_reader *message,
+                         struct gw_move **move);
+int gw_bounce_read_done(struct gw_verbs_conn *conn, struct gw_reader *message,
+                        struct gw_move **move);
 
 #endif

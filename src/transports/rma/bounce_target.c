@@ -2,9 +2,18 @@
 #include "transports/rma/bounce_target.h"
 
 #include "base/clock.h"
+#include "base/codec.h"
+#include "base/dlist.h"
+#include "base/error.h"
+#include "core/node/inbound.h"
+#include "core/node/message.h"
 #include "core/node/peer.h"
 #include "core/node/region.h"
-#include "core/session/control.h"
+#include "core/node/wire.h"
+#include "core/staging/staging.h"
+#include "core/staging/target_op.h"
+#include "transports/rma/connection.h"
+#include "transports/rma/ports.h"
 
 #include <stdlib.h>
 
@@ -19,7 +28,7 @@ struct gw_target_bounce {
     struct gw_buffer_waiter waiter;
     struct gw_buffer *buffer;
     struct gw_dlist_node bounce_link; /* while the peer has the buffer */
-    int64_t lent_at;
+    int64_t given_at;
 };
 
 static void free_bounce(struct gw_target_bounce *bounce)
@@ -35,25 +44,35 @@ static void free_bounce(struct gw_target_bounce *bounce)
     free(bounce);
 }
 
-static void close_bounce(struct gw_target_bounce *bounce, enum gw_message_type answer, int status)
+static struct gw_writer *start_answer(struct gw_message *message, enum gw_rma_message type,
+                                      uint8_t slot, int status)
+{
+    struct gw_writer *writer = gw_rma_message_start(message, type);
+
+    gw_write_u8(writer, slot);
+    gw_write_status(writer, gw_region_status(status));
+    return writer;
+}
+
+static void close_bounce(struct gw_target_bounce *bounce, enum gw_rma_message answer, int status)
 {
     struct gw_message message;
 
-    gw_write_clock(gw_answer_start(&message, answer, bounce->slot, status));
-    gw_send(bounce->conn->peer, &message);
+    gw_write_clock(start_answer(&message, answer, bounce->slot, status));
+    gw_send_from_path(bounce->conn->peer, &message);
     free_bounce(bounce);
 }
 
-static void lend(struct gw_target_bounce *bounce)
+static void give(struct gw_target_bounce *bounce)
 {
     struct gw_verbs_conn *conn = bounce->conn;
     struct gw_message message;
-    struct gw_writer *writer = gw_answer_start(&message, GW_BOUNCE_READY, bounce->slot, 0);
+    struct gw_writer *writer = start_answer(&message, GW_BOUNCE_READY, bounce->slot, 0);
 
     gw_write_u64(writer, (uintptr_t)bounce->buffer->bytes);
     gw_write_u32(writer, conn->verbs->staging_mrs[GW_TARGET_POOL][bounce->port].remote_key);
-    gw_send(conn->peer, &message);
-    bounce->lent_at = gw_now();
+    gw_send_from_path(conn->peer, &message);
+    bounce->given_at = gw_now();
     gw_dlist_append(&conn->verbs->bounces, &bounce->bounce_link);
 }
 
@@ -66,7 +85,7 @@ static void copied(struct gw_buffer *buffer, int status)
     if (bounce->put || status)
         close_bounce(bounce, bounce->put ? GW_BOUNCE_DONE : GW_BOUNCE_READY, status);
     else
-        lend(bounce);
+        give(bounce);
 }
 
 static void buffer_ready(struct gw_buffer_waiter *waiter, struct gw_buffer *buffer)
@@ -77,14 +96,13 @@ static void buffer_ready(struct gw_buffer_waiter *waiter, struct gw_buffer *buff
     buffer->holder = bounce;
     buffer->copied = copied;
     if (bounce->put)
-        lend(bounce);
+        give(bounce);
     else
         gw_buffer_gather(buffer, &bounce->op->iov, 0, bounce->op->iov.bytes);
 }
 
-int gw_on_bounce_request(gw_peer *peer, struct gw_reader *message)
+int gw_on_bounce_request(struct gw_verbs_conn *conn, struct gw_reader *message)
 {
-    struct gw_verbs_conn *conn = peer->verbs;
     uint8_t slot = gw_read_u8(message);
     uint8_t port = gw_read_u8(message);
     bool put = gw_read_u8(message);
@@ -99,7 +117,7 @@ int gw_on_bounce_request(gw_peer *peer, struct gw_reader *message)
         .conn = conn, .slot = slot, .port = port, .put = put, .waiter.ready = buffer_ready};
     conn->target_bounces[slot] = bounce;
 
-    int status = gw_target_op_read(peer, put ? GW_WRITE : GW_READ, message, &bounce->op);
+    int status = gw_target_op_open(conn->peer, put ? GW_WRITE : GW_READ, message, &bounce->op);
     if (status == -EPROTO)
         return status;
     if (status)
@@ -109,13 +127,12 @@ int gw_on_bounce_request(gw_peer *peer, struct gw_reader *message)
     return 0;
 }
 
-int gw_on_bounce_release(gw_peer *peer, struct gw_reader *message)
+int gw_on_bounce_release(struct gw_verbs_conn *conn, struct gw_reader *message)
 {
     uint8_t slot = gw_read_u8(message);
     bool scatter = gw_read_u8(message);
     int64_t expiry = (int64_t)gw_read_u64(message);
-    struct gw_target_bounce *bounce =
-        slot < GW_BOUNCE_SLOTS ? peer->verbs->target_bounces[slot] : NULL;
+    struct gw_target_bounce *bounce = slot < GW_BOUNCE_SLOTS ? conn->target_bounces[slot] : NULL;
 
     if (!bounce || !bounce->bounce_link.list || (scatter && !bounce->put))
         return gw_fail_protocol("it released a buffer that it does not hold");
@@ -136,7 +153,7 @@ int64_t gw_target_bounces_poll(struct gw_verbs *verbs)
 
     if (!oldest || !gw_verbs_pool(verbs, GW_TARGET_POOL)->waiters.first)
         return GW_NEVER;
-    int64_t left = oldest->lent_at + BOUNCE_TIME - gw_now();
+    int64_t left = oldest->given_at + BOUNCE_TIME - gw_now();
     if (left > 0)
         return left;
     gw_peer_fail(oldest->conn->peer,

@@ -1,15 +1,20 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
  * Memory of ours that will not register is reached through a bounce buffer, which the peer uses for
- * one slice. All on the control thread.
+ * one slice. All on the RDMA thread.
  */
 #ifndef GW_TRANSPORTS_RMA_BOUNCE_TARGET_H
 #define GW_TRANSPORTS_RMA_BOUNCE_TARGET_H
 
-#include "transports/rma/connection.h"
+#include "base/codec.h"
 
-int gw_on_bounce_request(gw_peer *peer, struct gw_reader *message);
-int gw_on_bounce_release(gw_peer *peer, struct gw_reader *message);
+#include <stdint.h>
+
+struct gw_verbs;
+struct gw_verbs_conn;
+
+int gw_on_bounce_request(struct gw_verbs_conn *conn, struct gw_reader *message);
+int gw_on_bounce_release(struct gw_verbs_conn *conn, struct gw_reader *message);
 
 /* Cuts off a peer that sits on a buffer while others wait. Gives how long the thread may sleep. */
 int64_t gw_target_bounces_poll(struct gw_verbs *verbs);

@@ -3,18 +3,29 @@
 #ifndef GW_TRANSPORTS_RMA_CHOICE_H
 #define GW_TRANSPORTS_RMA_CHOICE_H
 
-#include "transports/rma/connection.h"
 #include "transports/rma/mrs.h"
+
+#include <stdint.h>
+
+struct gw_pair;
+struct gw_verbs_conn;
 
 /* From best to worst. */
 enum gw_path_class { GW_CLASS_DIRECT, GW_CLASS_STAGED, GW_CLASS_NONE, GW_CLASS_RAILS_DOWN };
 
-/* With the lock held: the best that the rails that are up offer. */
-enum gw_path_class gw_best_path_class(struct gw_verbs_conn *conn, const struct gw_reach *ours,
-                                      const struct gw_reach *theirs);
+/* What some pairs' regions have in common, on each side. */
+struct gw_ends {
+    struct gw_reach ours;
+    struct gw_reach theirs;
+};
 
-/* On the control thread. NULL if none that is up reaches both ends. Asks for any better one. */
-struct gw_rail *gw_choose_rail(struct gw_verbs_conn *conn, const struct gw_reach *ours,
-                               const struct gw_reach *theirs, uint64_t bytes);
+struct gw_ends gw_ends_of(const struct gw_pair *pairs, size_t count);
+
+/* With the lock held: the best that the rails that are up offer. */
+enum gw_path_class gw_best_path_class(struct gw_verbs_conn *conn, const struct gw_ends *ends);
+
+/* On the RDMA thread. NULL if none that is up reaches both ends. Asks for any better one. */
+struct gw_rail *gw_choose_rail(struct gw_verbs_conn *conn, const struct gw_ends *ends,
+                               uint64_t bytes);
 
 #endif

@@ -1,13 +1,82 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The verbs side of one connection: a rail for each pair of ports, and the slices on their way. */
+/*
+ * The RDMA side of one connection: a rail for each pair of ports, and the slices on their way. A
+ * rail is a port of ours and one of the peer's, with a queue pair between them while it works.
+ */
 #ifndef GW_TRANSPORTS_RMA_CONNECTION_H
 #define GW_TRANSPORTS_RMA_CONNECTION_H
 
+#include "base/codec.h"
+#include "base/dlist.h"
+#include "base/error.h"
+#include "base/loop.h"
+#include "base/timers.h"
+#include "core/node/inbox.h"
+#include "core/node/peer.h"
 #include "core/request/slice.h"
-#include "transports/rma/rail.h"
+#include "core/schedule/rate.h"
+#include "core/schedule/ready.h"
+#include "gpuwire.h"
+#include "transports/rma/verbs/gid.h"
+#include "transports/rma/verbs/queue_pair.h"
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+struct gw_message;
 
 /* Staged slices in flight to one peer, and so our bounce buffers that a peer may hold. */
 #define GW_BOUNCE_SLOTS 8
+
+/* The values are on the wire. */
+enum gw_rma_message {
+    GW_RAIL_OFFER = 1,
+    GW_RAIL_ANSWER = 2,
+    GW_RAIL_WORKS = 3,
+    GW_RAIL_DOWN = 4,
+    GW_RAIL_WANT = 5,
+    GW_BOUNCE_REQUEST = 6,
+    GW_BOUNCE_READY = 7,
+    GW_BOUNCE_RELEASE = 8,
+    GW_BOUNCE_DONE = 9,
+};
+
+enum gw_rail_state {
+    GW_RAIL_IDLE,
+    GW_RAIL_OFFERED,    /* the leader waits for an answer */
+    GW_RAIL_CONNECTING, /* a connector has the queue pair */
+    GW_RAIL_READING,    /* the leader's READ is out */
+    GW_RAIL_UP,
+    GW_RAIL_CLOSING, /* we have said DOWN, and the peer has not */
+};
+
+struct gw_rail {
+    struct gw_verbs_conn *conn;
+    int port;
+    int far_port;
+    int affinity; /* of the two addresses; -1 if they cannot reach each other */
+    _Atomic enum gw_rail_state state;
+    struct gw_dlist_node connected_link;
+    _Atomic uint64_t bytes_moved;
+    _Atomic uint64_t failures;
+
+    struct gw_qp *qp;
+    struct gw_qp_address address;
+    struct gw_connector *connector;
+    struct gw_task connected;
+    bool tried; /* with both ports up */
+    bool wanted;
+    int64_t due;   /* during a probe its deadline; when idle, the earliest time for the next */
+    int64_t pause; /* before trying again one that has worked */
+
+    struct gw_dlist_node busy_link; /* while work is posted */
+    int64_t last_completion;        /* or when it became busy */
+    struct gw_dlist postable;
+    struct gw_dlist posted;
+    struct gw_dlist fenced;
+    uint32_t moves;
+    struct gw_rate rate;
+};
 
 struct gw_far_port {
     char device[64];
@@ -16,50 +85,74 @@ struct gw_far_port {
     uint32_t megabits;
 };
 
-/* The control thread's own, but for what says otherwise. */
+/* The RDMA thread's own, but for what says otherwise. */
 struct gw_verbs_conn {
     gw_peer *peer;
     struct gw_verbs *verbs;
     struct gw_dlist_node verbs_link;
     int far_count;
     struct gw_far_port far_ports[GW_MAX_RDMA_PORTS];
+    struct gw_inbox inbox;
+    struct gw_task start;
+    struct gw_task close;
+    bool started; /* the control thread's own, like the next */
+    bool closing;
 
     /* The side that dialled starts every probe, so two never cross. */
-    bool leads;
     struct gw_task probe_task;
-    struct gw_timer probe_timer;
     int64_t widen_at; /* during the handshake: when to try every pair at once */
     int64_t result_at;
 
-    struct gw_intake intake;
     struct gw_task progress;
-    struct gw_dlist moves;   /* all of them */
-    struct gw_dlist waiting; /* for a rail */
-    int64_t railless_since;  /* 0 if the latest of them found one */
+    uint32_t max_runs; /* of a slice, which must fit whichever rail it ends up on */
+    uint64_t max_bytes;
+    struct gw_dlist moves;    /* all of them */
+    struct gw_move *unplaced; /* waits for a rail */
+    int64_t railless_since;   /* 0 if the latest move found one */
     int staged_moves;
     struct gw_move *bouncing[GW_BOUNCE_SLOTS];
     struct gw_target_bounce *target_bounces[GW_BOUNCE_SLOTS];
 
-    struct gw_dlist connected_rails; /* under the lock: rails that have worked, in that order */
+    /* Under the lock. */
+    struct gw_timer probe_timer;
+    bool probed;               /* the handshake may go on */
+    char fault[GW_ERROR_SIZE]; /* the latest of a rail */
+    struct gw_ready ready;
+    struct gw_intake intake;
+    struct gw_dlist connected_rails; /* that have worked, in that order */
+
     int rail_count;
     struct gw_rail rails[]; /* by our port, then by the peer's */
 };
 
-/* Our ports, for the handshake, and the peer's. Reading makes the connection if both sides have
- * some. */
-void gw_verbs_write_ports(struct gw_writer *writer, const struct gw_verbs *verbs);
-int gw_verbs_conn_open(gw_peer *peer, struct gw_reader *ports);
-
-void gw_verbs_offer(gw_request *request);
-void gw_verbs_disconnect(gw_peer *peer);
-
-/* Schedules progress on the probes, and then on the slices: now, or by a time. */
-void gw_verbs_schedule(struct gw_verbs_conn *conn);
-void gw_verbs_schedule_by(struct gw_verbs_conn *conn, int64_t when);
+static inline struct gw_verbs_conn *gw_verbs_conn_of(const gw_peer *peer)
+{
+    return peer->transport_state[GW_TRANSPORT_VERBS];
+}
 
 static inline struct gw_rail *gw_verbs_rail(struct gw_verbs_conn *conn, int port, int far_port)
 {
     return &conn->rails[port * conn->far_count + far_port];
 }
+
+static inline bool gw_rail_is_probing(const struct gw_rail *rail)
+{
+    enum gw_rail_state state = rail->state;
+    return state > GW_RAIL_IDLE && state < GW_RAIL_UP;
+}
+
+/* Schedules progress on the probes, and then on the slices: now, or by a time. */
+void gw_verbs_schedule(struct gw_verbs_conn *conn);
+void gw_verbs_schedule_by(struct gw_verbs_conn *conn, int64_t when);
+
+struct gw_writer *gw_rma_message_start(struct gw_message *message, enum gw_rma_message type);
+struct gw_writer *gw_rail_message_start(struct gw_message *message, const struct gw_rail *rail,
+                                        enum gw_rma_message type);
+
+/* For either side: the rail would serve a transfer better than those that are up. */
+void gw_rail_want(struct gw_rail *rail);
+
+/* After posting: its completions are looked for from now on. */
+void gw_rail_watch(struct gw_rail *rail);
 
 #endif

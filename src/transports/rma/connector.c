@@ -2,7 +2,13 @@
 #include "transports/rma/connector.h"
 
 #include "base/clock.h"
+#include "base/error.h"
+#include "base/loop.h"
 #include "base/thread.h"
+#include "core/node/node.h"
+#include "core/staging/staging.h"
+#include "transports/rma/ports.h"
+#include "transports/rma/verbs/queue_pair.h"
 
 #include <stdlib.h>
 
@@ -35,7 +41,7 @@ static void *run(void *argument)
     gw_lock(node);
     connector->finished = true;
     if (connector->done) {
-        gw_loop_post(&node->control, connector->done);
+        gw_loop_post(&verbs->loop, connector->done);
     } else {
         gw_unlock(node);
         discard(connector);
@@ -85,7 +91,7 @@ void gw_connector_abandon(struct gw_connector *connector)
 
     gw_lock(verbs->node);
     bool finished = connector->finished;
-    gw_loop_cancel(&verbs->node->control, connector->done);
+    gw_loop_cancel(&verbs->loop, connector->done);
     connector->done = NULL;
     verbs->abandoned_connectors += !finished;
     gw_unlock(verbs->node);

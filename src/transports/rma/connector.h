@@ -3,19 +3,21 @@
 #ifndef GW_TRANSPORTS_RMA_CONNECTOR_H
 #define GW_TRANSPORTS_RMA_CONNECTOR_H
 
-#include "transports/rma/ports.h"
-#include "transports/rma/verbs/queue_pair.h"
+#include "base/loop.h"
 
 struct gw_connector;
+struct gw_qp;
+struct gw_qp_address;
+struct gw_verbs;
 
-/* On success it has the queue pair, and posts `done` to the control thread. */
+/* On success it has the queue pair, and posts `done` to the RDMA thread. */
 int gw_connector_start(struct gw_verbs *verbs, struct gw_qp *qp, const struct gw_qp_address *peer,
                        struct gw_task *done, struct gw_connector **connector);
 
 /* From `done`. Frees the connector, and gives the queue pair back whatever the result. */
 int gw_connector_finish(struct gw_connector *connector, struct gw_qp **qp);
 
-/* On the control thread, instead. The queue pair is closed, now or later. */
+/* On the RDMA thread, instead. The queue pair is closed, now or later. */
 void gw_connector_abandon(struct gw_connector *connector);
 
 /* Waits for those that were abandoned. */

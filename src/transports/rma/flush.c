@@ -1,10 +1,17 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "transports/rma/flush.h"
 
+#include "base/error.h"
 #include "base/numbers.h"
-#include "core/node/peer.h"
+#include "core/node/node.h"
+#include "core/staging/staging.h"
+#include "memory/memory.h"
 #include "net/tls.h"
+#include "transports/rma/ports.h"
+#include "transports/rma/registration.h"
 #include "transports/rma/verbs/loopback.h"
+#include "transports/rma/verbs/port.h"
+#include "transports/rma/verbs/queue_pair.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -85,7 +92,7 @@ static int try_port(struct gw_flush_buffer *flush_buffer, struct gw_verbs *verbs
 int gw_flush_buffer_prepare(struct gw_verbs *verbs, struct gw_device device, int port,
                             enum gw_method method, struct gw_flush_buffer **flush_buffer)
 {
-    pthread_mutex_lock(&verbs->node->staging.setup);
+    pthread_mutex_lock(&verbs->node->setup);
     struct gw_flush_buffer *found = verbs->flush_buffers;
     while (found && !gw_same_device(found->device, device))
         found = found->next;
@@ -93,7 +100,7 @@ int gw_flush_buffer_prepare(struct gw_verbs *verbs, struct gw_device device, int
     if (status == 0 && found->results[port][method] == UNTRIED)
         status = try_port(found, verbs, port, method);
     bool works = status == 0 && found->results[port][method] == WORKS;
-    pthread_mutex_unlock(&verbs->node->staging.setup);
+    pthread_mutex_unlock(&verbs->node->setup);
 
     if (status)
         return gw_fail(status, "no page to flush RDMA with: %s", gw_error());
@@ -133,10 +140,9 @@ int gw_flush(const struct gw_flush_buffer *flush_buffer)
                                         : 0;
 }
 
-int gw_flush_device(const gw_peer *peer, struct gw_device device)
+int gw_flush_device(gw_node *node, struct gw_device device)
 {
-    const struct gw_flush_buffer *flush_buffer =
-        peer->verbs ? peer->node->verbs->flush_buffers : NULL;
+    const struct gw_flush_buffer *flush_buffer = gw_verbs_of(node)->flush_buffers;
 
     while (flush_buffer && !gw_same_device(flush_buffer->device, device))
         flush_buffer = flush_buffer->next;
@@ -144,36 +150,4 @@ int gw_flush_device(const gw_peer *peer, struct gw_device device)
     return status ? gw_fail(status, "cannot flush RDMA writes to %s: %s", GW_DEVICE_TEXT(device),
                             gw_error())
                   : 0;
-}
-
-void gw_note_unflushed(gw_peer *peer, struct gw_device device)
-{
-    if (device.kind <= GW_MEMORY_HOST || device.kind >= GW_MEMORY_KINDS ||
-        device.index >= GW_MAX_DEVICES)
-        return;
-    gw_lock(peer->node);
-    peer->unflushed[device.kind] |= UINT64_C(1) << device.index;
-    gw_unlock(peer->node);
-}
-
-void gw_write_unflushed(struct gw_writer *writer, gw_peer *peer)
-{
-    for (int kind = 0; kind < GW_MEMORY_KINDS; kind++) {
-        if (peer->unflushed[kind]) {
-            gw_write_u8(writer, (uint8_t)kind);
-            gw_write_u64(writer, peer->unflushed[kind]);
-        }
-        peer->unflushed[kind] = 0;
-    }
-    gw_write_u8(writer, GW_MEMORY_AUTO);
-}
-
-int gw_flush_unflushed(struct gw_reader *reader, const gw_peer *peer)
-{
-    int status = 0;
-
-    for (enum gw_memory kind; (kind = gw_read_u8(reader));)
-        for (uint64_t left = gw_read_u64(reader); left && status == 0; left &= left - 1)
-            status = gw_flush_device(peer, (struct gw_device){kind, __builtin_ctzll(left)});
-    return status;
 }

@@ -7,9 +7,12 @@
 #ifndef GW_TRANSPORTS_RMA_FLUSH_H
 #define GW_TRANSPORTS_RMA_FLUSH_H
 
-#include "transports/rma/ports.h"
+#include "gpuwire.h"
 #include "transports/rma/registration.h"
 #include "transports/rma/verbs/queue_pair.h"
+
+struct gw_flush_buffer;
+struct gw_verbs;
 
 /*
  * Makes the device's page, once, and registers it with the port in this way. Registering can
@@ -27,15 +30,7 @@ struct gw_spot gw_flush_buffer_for_us(const struct gw_flush_buffer *flush_buffer
 /* The driver's part. */
 int gw_flush(const struct gw_flush_buffer *flush_buffer);
 
-/*
- * A notification lists the GPUs that its sender has written to by RDMA since the last one, and the
- * receiver flushes those. Noting takes the lock, and writing needs it held.
- */
-void gw_note_unflushed(gw_peer *peer, struct gw_device device);
-void gw_write_unflushed(struct gw_writer *writer, gw_peer *peer);
-int gw_flush_unflushed(struct gw_reader *reader, const gw_peer *peer);
-
-/* Flushes one of our devices, if the peer can write to it by RDMA. */
-int gw_flush_device(const gw_peer *peer, struct gw_device device);
+/* The same for any device of the node. One that no port reaches needs nothing. */
+int gw_flush_device(gw_node *node, struct gw_device device);
 
 #endif

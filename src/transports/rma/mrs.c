@@ -1,9 +1,17 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "transports/rma/mrs.h"
 
+#include "base/dlist.h"
+#include "base/error.h"
 #include "base/log.h"
+#include "core/node/node.h"
 #include "core/node/region.h"
+#include "core/staging/staging.h"
+#include "memory/memory.h"
 #include "transports/rma/flush.h"
+#include "transports/rma/ports.h"
+#include "transports/rma/registration.h"
+#include "transports/rma/verbs/port.h"
 #include "transports/rma/verbs/topology.h"
 
 #include <inttypes.h>
@@ -23,6 +31,11 @@ struct gw_mrs {
     } ports[];
 };
 
+static struct gw_mrs *mrs_of(const gw_region *region)
+{
+    return region->transport_state[GW_TRANSPORT_VERBS];
+}
+
 struct proof {
     struct gw_mr_self_test self_test;
     gw_region *region;
@@ -33,13 +46,14 @@ struct proof {
 static int prove(struct gw_mr_self_test *self_test, enum gw_method method)
 {
     struct proof *proof = GW_CONTAINER_OF(self_test, struct proof, self_test);
-    return gw_flush_buffer_prepare(proof->region->node->verbs, proof->region->placement.device,
-                                   proof->port, method, &proof->flush_buffer);
+    return gw_flush_buffer_prepare(gw_verbs_of(proof->region->node),
+                                   proof->region->placement.device, proof->port, method,
+                                   &proof->flush_buffer);
 }
 
 static int pin(gw_region *region, int port, unsigned access, registration_slot *slot)
 {
-    struct gw_verbs *verbs = region->node->verbs;
+    struct gw_verbs *verbs = gw_verbs_of(region->node);
     struct gw_device device = region->placement.device;
     unsigned rights = (region->placement.writable ? GW_MR_LOCAL_WRITE : 0) |
                       (access & GW_READ ? GW_MR_REMOTE_READ : 0) |
@@ -55,7 +69,7 @@ static int pin(gw_region *region, int port, unsigned access, registration_slot *
            verbs->ports[port].device, region->length, GW_DEVICE_TEXT(device), made->method,
            made->chunks.count);
     gw_lock(region->node);
-    region->mrs->flush_buffer = proof.flush_buffer;
+    mrs_of(region)->flush_buffer = proof.flush_buffer;
     *slot = made;
     gw_unlock(region->node);
     return 0;
@@ -66,20 +80,20 @@ static void fall_back(gw_region *region)
     char refusal[GW_ERROR_SIZE];
 
     snprintf(refusal, sizeof refusal, "%s", gw_error());
-    if (gw_verbs_prepare_staging(region->node->verbs))
+    if (gw_verbs_prepare_staging(gw_verbs_of(region->node)))
         gw_error_set("%s, and for staging %s", refusal, gw_error());
     else
         gw_error_set("%s", refusal);
     gw_log(GW_LOG_INFO, "verbs do not reach a region directly: %s", gw_error());
     gw_lock(region->node);
-    snprintf(region->mrs->reason, sizeof region->mrs->reason, "%s", gw_error());
+    snprintf(mrs_of(region)->reason, sizeof mrs_of(region)->reason, "%s", gw_error());
     gw_unlock(region->node);
 }
 
 /* A port that hwloc does not find counts as far, so with no hwloc all are alike. */
 static void measure_distances(gw_region *region)
 {
-    const struct gw_verbs *verbs = region->node->verbs;
+    const struct gw_verbs *verbs = gw_verbs_of(region->node);
     struct gw_device device = region->placement.device;
     struct gw_device_info info = {0};
 
@@ -87,7 +101,7 @@ static void measure_distances(gw_region *region)
         gw_memory_ops(device.kind)->describe(device.index, &info))
         return;
     for (int port = 0; port < verbs->port_count; port++) {
-        enum gw_distance *distance = &region->mrs->ports[port].distance;
+        enum gw_distance *distance = &mrs_of(region)->ports[port].distance;
         *distance = GW_ACROSS_PROCESSORS;
         if (gw_topology_distance(info.pci_address, verbs->ports[port].device, distance))
             gw_log(GW_LOG_DEBUG, "no distance from %s to %s: %s", GW_DEVICE_TEXT(device),
@@ -97,17 +111,15 @@ static void measure_distances(gw_region *region)
 
 int gw_mrs_open(gw_region *region)
 {
-    const struct gw_verbs *verbs = region->node->verbs;
+    const struct gw_verbs *verbs = gw_verbs_of(region->node);
 
-    if (!verbs)
-        return 0;
-    region->mrs =
-        calloc(1, sizeof *region->mrs + (size_t)verbs->port_count * sizeof *region->mrs->ports);
-    if (!region->mrs)
+    region->transport_state[GW_TRANSPORT_VERBS] =
+        calloc(1, sizeof(struct gw_mrs) + (size_t)verbs->port_count * sizeof(struct port_mrs));
+    if (!mrs_of(region))
         return gw_fail_memory();
     measure_distances(region);
     for (int port = 0; port < verbs->port_count; port++)
-        if (pin(region, port, 0, &region->mrs->ports[port].own))
+        if (pin(region, port, 0, &mrs_of(region)->ports[port].own))
             fall_back(region);
     return 0;
 }
@@ -123,11 +135,24 @@ static bool drop_own_pin(gw_region *region, struct port_mrs *mrs)
     return dropped;
 }
 
+/* An expose that then failed has left a key that no peer has. Our own requests may be using it. */
+static void forget_earlier_attempt(gw_region *region, struct port_mrs *mrs)
+{
+    gw_lock(region->node);
+    struct gw_registration *spare = mrs->own ? mrs->exposed : NULL;
+    if (!mrs->own)
+        mrs->own = mrs->exposed;
+    mrs->exposed = NULL;
+    gw_unlock(region->node);
+    gw_registration_close(spare);
+}
+
 void gw_mrs_expose(gw_region *region, unsigned access)
 {
-    for (int port = 0; region->mrs && port < region->node->verbs->port_count; port++) {
-        struct port_mrs *mrs = &region->mrs->ports[port];
+    for (int port = 0; port < gw_verbs_of(region->node)->port_count; port++) {
+        struct port_mrs *mrs = &mrs_of(region)->ports[port];
 
+        forget_earlier_attempt(region, mrs);
         int status = pin(region, port, access, &mrs->exposed);
         bool dropped = status && drop_own_pin(region, mrs);
         if (dropped)
@@ -145,9 +170,9 @@ void gw_mrs_expose(gw_region *region, unsigned access)
 void gw_mrs_close(gw_region *region)
 {
     /* The slots stay set, and are only compared with NULL: old plans may ask for their reach. */
-    for (int port = 0; region->mrs && port < region->node->verbs->port_count; port++) {
-        gw_registration_close(region->mrs->ports[port].own);
-        gw_registration_close(region->mrs->ports[port].exposed);
+    for (int port = 0; port < gw_verbs_of(region->node)->port_count; port++) {
+        gw_registration_close(mrs_of(region)->ports[port].own);
+        gw_registration_close(mrs_of(region)->ports[port].exposed);
     }
 }
 
@@ -159,34 +184,34 @@ static const struct gw_registration *either(const struct port_mrs *mrs)
 
 struct gw_reach gw_mrs_reach(const gw_region *region)
 {
-    const struct gw_verbs *verbs = region->node->verbs;
+    const struct gw_verbs *verbs = gw_verbs_of(region->node);
     struct gw_reach reach = {.can_stage = verbs->can_stage};
 
     for (int port = 0; port < verbs->port_count; port++) {
-        reach.direct |= either(&region->mrs->ports[port]) ? 1U << port : 0;
-        reach.distance[port] = (uint8_t)region->mrs->ports[port].distance;
+        reach.direct |= either(&mrs_of(region)->ports[port]) ? 1U << port : 0;
+        reach.distance[port] = (uint8_t)mrs_of(region)->ports[port].distance;
     }
     return reach;
 }
 
 const struct gw_flush_buffer *gw_mrs_flush_buffer(const gw_region *region)
 {
-    return region->mrs->flush_buffer;
+    return mrs_of(region)->flush_buffer;
 }
 
 const struct gw_chunks *gw_mrs_for_us(const gw_region *region, int port)
 {
-    const struct gw_registration *found = either(&region->mrs->ports[port]);
+    const struct gw_registration *found = either(&mrs_of(region)->ports[port]);
     return found ? &found->chunks : NULL;
 }
 
 const struct gw_chunks *gw_mrs_for_peer(const gw_region *region, int port)
 {
-    const struct gw_registration *found = region->mrs->ports[port].exposed;
+    const struct gw_registration *found = mrs_of(region)->ports[port].exposed;
     return found ? &found->chunks : NULL;
 }
 
 const char *gw_mrs_reason(const gw_region *region)
 {
-    return region->mrs ? region->mrs->reason : "";
+    return mrs_of(region)->reason;
 }

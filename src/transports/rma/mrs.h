@@ -3,7 +3,9 @@
 #ifndef GW_TRANSPORTS_RMA_MRS_H
 #define GW_TRANSPORTS_RMA_MRS_H
 
-#include "transports/rma/registration.h"
+#include "gpuwire.h"
+
+#include <stdbool.h>
 
 struct gw_reach {
     unsigned direct; /* a bit for each port that has the region registered */

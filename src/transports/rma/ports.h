@@ -3,8 +3,16 @@
 #ifndef GW_TRANSPORTS_RMA_PORTS_H
 #define GW_TRANSPORTS_RMA_PORTS_H
 
+#include "base/dlist.h"
+#include "base/loop.h"
 #include "core/node/node.h"
+#include "core/staging/staging.h"
+#include "gpuwire.h"
 #include "transports/rma/verbs/port.h"
+
+#include <stdatomic.h>
+
+struct gw_flush_buffer;
 
 /*
  * Buffers for our transfers are apart from those that peers use. A slice takes the peer's first and
@@ -14,6 +22,7 @@ enum { GW_INITIATOR_POOL, GW_TARGET_POOL, GW_VERBS_POOLS };
 
 struct gw_verbs {
     gw_node *node;
+    struct gw_loop loop;
     int port_count;
     struct gw_port ports[GW_MAX_RDMA_PORTS];
     struct gw_port_watch {
@@ -28,25 +37,26 @@ struct gw_verbs {
     _Atomic(struct gw_flush_buffer *) flush_buffers;
     int abandoned_connectors; /* under the lock */
 
-    /* The control thread's own. */
+    /* The RDMA thread's own. */
     struct gw_dlist conns;
     struct gw_dlist busy_rails;
     struct gw_dlist bounces; /* buffers that peers are using, oldest first */
 };
 
-int gw_verbs_open(gw_node *node, const struct gw_options *options);
-int gw_verbs_watch(struct gw_verbs *verbs);
-void gw_verbs_close(struct gw_verbs *verbs);
+static inline struct gw_verbs *gw_verbs_of(const gw_node *node)
+{
+    return node->transport_state[GW_TRANSPORT_VERBS];
+}
 
-/* On the control thread. Gives how long it may sleep. */
-int64_t gw_verbs_poll(struct gw_verbs *verbs);
+int gw_verbs_open(gw_node *node, const struct gw_options *options);
+void gw_verbs_close(struct gw_verbs *verbs);
 
 /* Registers the staging buffers, the first time that some memory needs them. */
 int gw_verbs_prepare_staging(struct gw_verbs *verbs);
 
 static inline struct gw_bounce_pool *gw_verbs_pool(const struct gw_verbs *verbs, int which)
 {
-    return &verbs->node->staging.pools[verbs->node->worker_count + which];
+    return &verbs->node->staging->pools_of[GW_TRANSPORT_VERBS][which];
 }
 
 #endif

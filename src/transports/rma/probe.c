@@ -1,12 +1,18 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "transports/rma/probe.h"
 
+#include "base/clock.h"
+#include "base/error.h"
 #include "base/numbers.h"
+#include "core/node/node.h"
 #include "core/node/peer.h"
-#include "core/session/handshake.h"
+#include "core/staging/staging.h"
+#include "transports/rma/connection.h"
+#include "transports/rma/ports.h"
+#include "transports/rma/rail.h"
 
-/* A dead pair may never complete, even with an error. */
-#define READ_TIME (3 * GW_SECOND)
+#include <stdio.h>
+
 /* Once one rail works, how long the handshake waits for the others. They may join later. */
 #define STRAGGLER_TIME (250 * GW_MS)
 
@@ -16,25 +22,14 @@ struct cover {
     unsigned theirs;
 };
 
-void gw_probes_start(struct gw_verbs_conn *conn, int64_t deadline)
+void gw_probes_start(struct gw_verbs_conn *conn)
 {
     int64_t now = gw_now();
     /* Half of the caller's time is left for finishing the handshake on TCP. */
-    int64_t time = GW_MIN(GW_PROBE_TIME, (deadline - now) / 2);
+    int64_t time = GW_MIN(GW_PROBE_TIME, (conn->peer->deadline - now) / 2);
 
     conn->widen_at = GW_NEVER;
     conn->result_at = now + time;
-    gw_verbs_schedule(conn);
-}
-
-/* Counted from the first READ: a slow handshake says only that the two nodes are busy. */
-void gw_probe_read_posted(struct gw_rail *rail)
-{
-    struct gw_verbs_conn *conn = rail->conn;
-    int64_t now = gw_now();
-
-    rail->due = now + READ_TIME;
-    conn->widen_at = GW_MIN(conn->widen_at, now + READ_TIME / 3);
     gw_verbs_schedule(conn);
 }
 
@@ -110,10 +105,13 @@ static void give_result(struct gw_verbs_conn *conn, const struct gw_rail *silent
     if (silent)
         blame_silence(silent);
     else
-        gw_error_set("%s", peer->rail_fault[0] ? peer->rail_fault
-                                               : "the two sides' fabrics or addresses are unlike");
-    gw_error_set("no RDMA port reaches the peer (%s)", gw_error());
-    gw_handshake_rails_tried(peer, conn->connected_rails.first != NULL);
+        gw_error_set("the two sides' fabrics or addresses are unlike");
+    gw_lock(peer->node);
+    if (!conn->connected_rails.first && (silent || !conn->fault[0]))
+        snprintf(conn->fault, sizeof conn->fault, "%s", gw_error());
+    conn->probed = true;
+    gw_peer_wake(peer);
+    gw_unlock(peer->node);
 }
 
 void gw_probes_progress(struct gw_verbs_conn *conn)

@@ -1,15 +1,26 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "transports/rma/rail.h"
 
-#include "api/counters.h"
 #include "base/clock.h"
+#include "base/codec.h"
+#include "base/dlist.h"
+#include "base/error.h"
 #include "base/log.h"
+#include "base/loop.h"
 #include "base/numbers.h"
+#include "core/node/message.h"
+#include "core/node/node.h"
 #include "core/node/peer.h"
-#include "core/session/control.h"
+#include "core/node/wire.h"
+#include "core/schedule/rate.h"
+#include "core/staging/staging.h"
+#include "transports/rma/connection.h"
 #include "transports/rma/connector.h"
-#include "transports/rma/move.h"
-#include "transports/rma/probe.h"
+#include "transports/rma/moves.h"
+#include "transports/rma/ports.h"
+#include "transports/rma/verbs/gid.h"
+#include "transports/rma/verbs/port.h"
+#include "transports/rma/verbs/queue_pair.h"
 
 #include <stdio.h>
 
@@ -18,29 +29,26 @@
 #define PAUSE_FOR_A_PORT (5 * GW_SECOND)
 #define PAUSE_IF_NEVER_WORKED (60 * GW_SECOND)
 
-/* The values are on the wire. */
-enum word { OFFER = 1, ANSWER = 2, UP = 3, DOWN = 4, WANT = 5 };
+/* A dead pair may never complete, even with an error. */
+#define READ_TIME (3 * GW_SECOND)
 
 static const struct gw_port *port_of(const struct gw_rail *rail)
 {
     return &rail->conn->verbs->ports[rail->port];
 }
 
-static void send_type(const struct gw_rail *rail, enum word word)
+static void send_type(const struct gw_rail *rail, enum gw_rma_message type)
 {
     struct gw_message message;
-    struct gw_writer *writer = gw_message_start(&message, GW_RAIL);
+    struct gw_writer *writer = gw_rail_message_start(&message, rail, type);
 
-    gw_write_u8(writer, (uint8_t)rail->port);
-    gw_write_u8(writer, (uint8_t)rail->far_port);
-    gw_write_u8(writer, word);
-    if (word == OFFER || word == ANSWER)
+    if (type == GW_RAIL_OFFER || type == GW_RAIL_ANSWER)
         gw_qp_address_write(writer, &rail->address);
-    if (word == DOWN) {
+    if (type == GW_RAIL_DOWN) {
         gw_write_u8(writer, rail->tried);
         gw_write_text(writer, gw_error());
     }
-    gw_send(rail->conn->peer, &message);
+    gw_send_from_path(rail->conn->peer, &message);
 }
 
 static void log_change(const struct gw_rail *rail, enum gw_log_level level, const char *what,
@@ -74,10 +82,10 @@ static void record_fault(struct gw_rail *rail)
                was_up ? "failed: " : "does not work: ", gw_error());
     gw_lock(peer->node);
     if (was_up || !rail->conn->connected_rails.first)
-        snprintf(peer->rail_fault, sizeof peer->rail_fault, "%s", gw_error());
+        snprintf(rail->conn->fault, sizeof rail->conn->fault, "%s", gw_error());
     if (was_up) {
         rail->failures++;
-        gw_counters_of(peer->node, GW_TRANSPORT_VERBS, GW_PATH_DIRECT)->failovers++;
+        peer->node->counters[GW_TRANSPORT_VERBS][GW_PATH_DIRECT].failovers++;
     }
     gw_unlock(peer->node);
 }
@@ -99,7 +107,7 @@ void gw_rail_fail(struct gw_rail *rail)
     gw_rail_close(rail);
     rail->state = GW_RAIL_CLOSING;
     /* First: the peer must close its end before it hears that its buffers are free. */
-    send_type(rail, DOWN);
+    send_type(rail, GW_RAIL_DOWN);
     gw_moves_recall(rail);
     gw_verbs_schedule(rail->conn);
 }
@@ -143,10 +151,9 @@ static void come_up(struct gw_rail *rail)
     uint32_t pieces;
     uint64_t bytes;
 
-    /* A slice must fit whichever rail it ends up on. */
     gw_qp_limits(rail->qp, &pieces, &bytes);
-    conn->intake.max_pieces = GW_MIN(conn->intake.max_pieces, pieces);
-    conn->intake.max_bytes = GW_MIN(conn->intake.max_bytes, bytes);
+    conn->max_runs = GW_MIN(conn->max_runs, pieces);
+    conn->max_bytes = GW_MIN(conn->max_bytes, bytes);
     gw_rate_start(&rail->rate,
                   GW_MIN(port_of(rail)->megabits, conn->far_ports[rail->far_port].megabits));
     log_change(rail, rail->failures ? GW_LOG_WARN : GW_LOG_DEBUG,
@@ -180,19 +187,7 @@ void gw_rail_try(struct gw_rail *rail)
     }
     rail->state = GW_RAIL_OFFERED;
     rail->due = gw_now() + GW_PROBE_TIME;
-    send_type(rail, OFFER);
-}
-
-void gw_rail_want(struct gw_rail *rail)
-{
-    if (rail->state != GW_RAIL_IDLE || rail->wanted || rail->affinity < 0 ||
-        rail->connected_link.list)
-        return;
-    rail->wanted = true;
-    if (rail->conn->leads)
-        gw_verbs_schedule(rail->conn);
-    else
-        send_type(rail, WANT);
+    send_type(rail, GW_RAIL_OFFER);
 }
 
 static void on_address(struct gw_rail *rail, struct gw_reader *message)
@@ -216,7 +211,7 @@ static void on_address(struct gw_rail *rail, struct gw_reader *message)
 static void connected(struct gw_task *task)
 {
     struct gw_rail *rail = GW_CONTAINER_OF(task, struct gw_rail, connected);
-    bool leads = rail->conn->leads;
+    bool leads = rail->conn->peer->dialled;
     uint64_t ticket;
 
     int status = gw_connector_finish(rail->connector, &rail->qp);
@@ -227,10 +222,13 @@ static void connected(struct gw_task *task)
     }
     rail->state = GW_RAIL_READING;
     if (!leads) {
-        send_type(rail, ANSWER);
+        send_type(rail, GW_RAIL_ANSWER);
         return;
     }
-    gw_probe_read_posted(rail);
+    /* Counted from the first READ: a slow handshake says only that the two nodes are busy. */
+    rail->due = gw_now() + READ_TIME;
+    rail->conn->widen_at = GW_MIN(rail->conn->widen_at, gw_now() + READ_TIME / 3);
+    gw_verbs_schedule(rail->conn);
     gw_rail_watch(rail);
 }
 
@@ -245,29 +243,24 @@ void gw_rail_init(struct gw_verbs_conn *conn, int port, int far_port)
     };
 }
 
-int gw_on_rail(gw_peer *peer, struct gw_reader *message)
+int gw_on_rail(struct gw_verbs_conn *conn, enum gw_rma_message type, struct gw_reader *message)
 {
-    struct gw_verbs_conn *conn = peer->verbs;
     int far_port = gw_read_u8(message);
     int port = gw_read_u8(message);
-    enum word word = gw_read_u8(message);
 
-    /* Probes may still have been under way when the handshake gave verbs up. */
-    if (!conn)
-        return 0;
     if (port >= conn->verbs->port_count || far_port >= conn->far_count)
         return gw_fail_protocol("a rail between ports that do not exist");
     struct gw_rail *rail = gw_verbs_rail(conn, port, far_port);
     enum gw_rail_state state = rail->state;
 
-    if (word == DOWN && state != GW_RAIL_IDLE)
+    if (type == GW_RAIL_DOWN && state != GW_RAIL_IDLE)
         on_down(rail, message);
-    else if (word == WANT && conn->leads)
+    else if (type == GW_RAIL_WANT && conn->peer->dialled)
         gw_rail_want(rail);
-    else if (conn->leads ? word == ANSWER && state == GW_RAIL_OFFERED
-                         : word == OFFER && state == GW_RAIL_IDLE)
+    else if (conn->peer->dialled ? type == GW_RAIL_ANSWER && state == GW_RAIL_OFFERED
+                                 : type == GW_RAIL_OFFER && state == GW_RAIL_IDLE)
         on_address(rail, message);
-    else if (word == UP && !conn->leads && state == GW_RAIL_READING)
+    else if (type == GW_RAIL_WORKS && !conn->peer->dialled && state == GW_RAIL_READING)
         come_up(rail);
     else if (state != GW_RAIL_CLOSING)
         return gw_fail_protocol("a message about a rail in the wrong state");
@@ -275,14 +268,6 @@ int gw_on_rail(gw_peer *peer, struct gw_reader *message)
 }
 
 /* ---- Completions ---- */
-
-void gw_rail_watch(struct gw_rail *rail)
-{
-    if (rail->busy_link.list)
-        return;
-    gw_dlist_append(&rail->conn->verbs->busy_rails, &rail->busy_link);
-    rail->rate.last_progress = gw_now();
-}
 
 static int poll_rail(struct gw_rail *rail)
 {
@@ -293,18 +278,17 @@ static int poll_rail(struct gw_rail *rail)
     if (status || (rail->state == GW_RAIL_READING && completed == 0))
         return status;
     if (rail->state == GW_RAIL_READING) {
-        send_type(rail, UP);
+        send_type(rail, GW_RAIL_WORKS);
         come_up(rail);
     }
     int64_t now = gw_now();
-    uint64_t bytes = gw_moves_complete(rail, completed);
-    if (bytes) {
-        gw_rate_progress(&rail->rate, bytes, now);
+    if (gw_moves_complete(rail, completed)) {
+        rail->last_completion = now;
         rail->pause = 0;
     }
     if (!rail->posted.first)
         gw_dlist_remove(&rail->busy_link);
-    else if (gw_moves_are_overdue(rail, now - rail->rate.last_progress))
+    else if (gw_moves_are_overdue(rail, now - rail->last_completion))
         return gw_fail(-EIO, "RDMA on %s has stopped completing", port_of(rail)->device);
     return 0;
 }

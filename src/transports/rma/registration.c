@@ -3,6 +3,8 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "memory/memory.h"
+#include "transports/rma/verbs/port.h"
 
 #include <stdio.h>
 #include <stdlib.h>

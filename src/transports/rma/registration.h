@@ -6,6 +6,7 @@
 #ifndef GW_TRANSPORTS_RMA_REGISTRATION_H
 #define GW_TRANSPORTS_RMA_REGISTRATION_H
 
+#include "gpuwire.h"
 #include "memory/memory.h"
 #include "transports/rma/verbs/port.h"
 

@@ -1,10 +1,24 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "transports/rma/rkeys.h"
 
+#include "base/codec.h"
+#include "base/error.h"
+#include "core/node/export.h"
+#include "core/node/message.h"
+#include "core/node/node.h"
+#include "core/node/peer.h"
 #include "core/node/region.h"
-#include "core/session/control.h"
+#include "core/node/remote.h"
+#include "core/node/wire.h"
+#include "core/request/prepared.h"
+#include "core/request/slice.h"
+#include "core/staging/staging.h"
 #include "net/channel.h"
 #include "transports/rma/flush.h"
+#include "transports/rma/mrs.h"
+#include "transports/rma/ports.h"
+#include "transports/rma/registration.h"
+#include "transports/rma/verbs/queue_pair.h"
 #include "transports/rma/verbs/topology.h"
 
 #include <stdlib.h>
@@ -35,9 +49,9 @@ static void write_port(struct gw_writer *writer, const gw_region *region, int po
     }
 }
 
-int gw_rkeys_write(const gw_region *region, void **bytes, size_t *size, bool *direct)
+int gw_rkeys_pack(gw_region *region, gw_peer *peer, void **bytes, size_t *size)
 {
-    int ports = region->node->verbs->port_count;
+    int ports = gw_verbs_of(region->node)->port_count;
     struct gw_reach reach = gw_mrs_reach(region);
     size_t chunks = 0;
 
@@ -60,8 +74,7 @@ int gw_rkeys_write(const gw_region *region, void **bytes, size_t *size, bool *di
     }
     *bytes = made;
     *size = (size_t)(writer.at - made);
-    *direct = chunks > 0;
-    return 0;
+    return chunks ? gw_export_add(region, peer) : 0;
 }
 
 static int read_port(struct gw_reader *reader, uint64_t length, struct gw_port_rkeys *port)
@@ -87,13 +100,14 @@ static int read_port(struct gw_reader *reader, uint64_t length, struct gw_port_r
     return 0;
 }
 
-int gw_rkeys_read(struct gw_reader *reader, uint64_t length, struct gw_rkeys **rkeys)
+int gw_rkeys_unpack(struct gw_target *target, struct gw_reader *reader)
 {
     struct gw_rkeys *made = calloc(1, sizeof *made);
     int status = 0;
 
     if (!made)
         return gw_fail_memory();
+    target->transport_state[GW_TRANSPORT_VERBS] = made;
     made->reach.can_stage = gw_read_u8(reader);
     gw_read_text(reader, made->reason, sizeof made->reason);
     made->address = gw_read_u64(reader);
@@ -102,21 +116,51 @@ int gw_rkeys_read(struct gw_reader *reader, uint64_t length, struct gw_rkeys **r
     for (int port = 0; port < ports && !reader->failed && status == 0; port++) {
         made->reach.distance[port] = gw_read_u8(reader);
         reader->failed |= made->reach.distance[port] > GW_ACROSS_PROCESSORS;
-        status = read_port(reader, length, &made->ports[port]);
+        status = read_port(reader, target->length, &made->ports[port]);
         made->reach.direct |= made->ports[port].chunks.count ? 1U << port : 0;
     }
-    if (reader->failed)
-        status = gw_fail_protocol("a region's keys make no sense");
-    if (status)
-        gw_rkeys_free(made);
-    else
-        *rkeys = made;
-    return status;
+    return reader->failed ? gw_fail_protocol("a region's keys make no sense") : status;
 }
 
-void gw_rkeys_free(struct gw_rkeys *rkeys)
+void gw_rkeys_release(struct gw_target *target)
 {
-    for (int port = 0; rkeys && port < GW_MAX_RDMA_PORTS; port++)
+    struct gw_rkeys *rkeys = gw_rkeys_of(target);
+
+    for (int port = 0; port < GW_MAX_RDMA_PORTS; port++)
         free(rkeys->ports[port].chunks.at);
     free(rkeys);
+}
+
+/*
+ * The control thread sets `stale` and then reads `posted`, and the RDMA thread does the opposite.
+ * So at least one of them sees the other, and confirms. A second confirmation is ignored.
+ */
+int gw_rkeys_revoke(gw_peer *peer, uint64_t region, struct gw_target *target)
+{
+    if (!target || gw_rkeys_of(target)->posted == 0)
+        gw_send_number(peer, GW_REVOKED, region);
+    return 0;
+}
+
+bool gw_rkeys_hold(const struct gw_slice *slice)
+{
+    bool valid = true;
+
+    for (size_t i = 0; i < slice->pair_count; i++) {
+        gw_rkeys_of(slice->pairs[i].remote)->posted++;
+        valid &= !slice->pairs[i].remote->stale;
+    }
+    return valid;
+}
+
+void gw_rkeys_let_go(const struct gw_slice *slice)
+{
+    for (size_t i = 0; i < slice->pair_count; i++) {
+        const struct gw_target *target = slice->pairs[i].remote;
+        if (--gw_rkeys_of(target)->posted == 0 && target->stale) {
+            gw_lock(target->peer->node);
+            gw_send_number(target->peer, GW_REVOKED, target->id);
+            gw_unlock(target->peer->node);
+        }
+    }
 }

@@ -1,11 +1,21 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* What a lookup tells a peer about reaching a region over verbs. */
+/* What a lookup tells a peer about reaching a region over RDMA: the transport's state of a target.
+ */
 #ifndef GW_TRANSPORTS_RMA_RKEYS_H
 #define GW_TRANSPORTS_RMA_RKEYS_H
 
+#include "base/codec.h"
 #include "base/error.h"
+#include "core/node/remote.h"
+#include "gpuwire.h"
 #include "transports/rma/mrs.h"
+#include "transports/rma/registration.h"
 #include "transports/rma/verbs/queue_pair.h"
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+struct gw_slice;
 
 struct gw_rkeys {
     struct gw_reach reach;
@@ -15,13 +25,22 @@ struct gw_rkeys {
         struct gw_spot flush; /* on the region's device; address 0 for host memory */
     } ports[GW_MAX_RDMA_PORTS];
     char reason[GW_ERROR_SIZE]; /* why some port has none */
+    atomic_size_t posted;       /* moves that a NIC has, or is about to get */
 };
 
-/* With the lock held. The caller frees the bytes. `direct` says whether they hold any key. */
-int gw_rkeys_write(const gw_region *region, void **bytes, size_t *size, bool *direct);
+static inline struct gw_rkeys *gw_rkeys_of(const struct gw_target *target)
+{
+    return target->transport_state[GW_TRANSPORT_VERBS];
+}
 
-/* For a region of this length. */
-int gw_rkeys_read(struct gw_reader *reader, uint64_t length, struct gw_rkeys **rkeys);
-void gw_rkeys_free(struct gw_rkeys *rkeys);
+/* Operations of the transport. */
+int gw_rkeys_pack(gw_region *region, gw_peer *peer, void **bytes, size_t *size);
+int gw_rkeys_unpack(struct gw_target *target, struct gw_reader *reader);
+void gw_rkeys_release(struct gw_target *target);
+int gw_rkeys_revoke(gw_peer *peer, uint64_t region, struct gw_target *target);
+
+/* Around a NIC's use of the slice's keys. False if one has been revoked; let go all the same. */
+bool gw_rkeys_hold(const struct gw_slice *slice);
+void gw_rkeys_let_go(const struct gw_slice *slice);
 
 #endif

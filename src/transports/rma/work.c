@@ -2,30 +2,59 @@
 #include "transports/rma/work.h"
 
 #include "base/numbers.h"
+#include "core/node/node.h"
+#include "core/node/peer.h"
+#include "core/node/region.h"
 #include "core/node/remote.h"
+#include "core/request/prepared.h"
+#include "core/request/slice.h"
+#include "core/staging/iov.h"
+#include "transports/rma/connection.h"
 #include "transports/rma/flush.h"
+#include "transports/rma/move.h"
+#include "transports/rma/mrs.h"
+#include "transports/rma/ports.h"
+#include "transports/rma/registration.h"
 #include "transports/rma/rkeys.h"
+#include "transports/rma/verbs/queue_pair.h"
 
-/* One end of a move, as the NIC sees it: a region's ranges, or the one run of a buffer. */
+/* One end of a move, as the NIC sees it: the runs of some regions, or the one run of a buffer. */
 struct end {
-    uint64_t base;
-    const struct gw_chunks *chunks; /* NULL for a buffer */
+    struct gw_iov_walk walk; /* empty for a buffer */
+    int port;
     bool remote;
-    const struct gw_range *next;
+    /* The run that it is in. */
+    const struct gw_chunks *chunks; /* NULL for a buffer */
+    uint64_t base;
     uint64_t offset;
-    uint64_t left; /* of the range at that offset */
+    uint64_t left;
     uint32_t key;
 };
+
+static void enter_next_run(struct end *end)
+{
+    struct gw_range run = gw_iov_next(&end->walk, 1);
+
+    if (end->remote) {
+        const struct gw_rkeys *rkeys = gw_rkeys_of(run.target);
+        end->chunks = &rkeys->ports[end->port].chunks;
+        end->base = rkeys->address;
+        end->offset = run.start;
+    } else {
+        end->chunks = gw_mrs_for_us(run.region, end->port);
+        end->base = (uintptr_t)run.region->base;
+        end->offset = run.start - end->base;
+    }
+    end->left = run.length;
+}
 
 /* How many bytes from here on are unbroken. Sets their key. */
 static uint64_t run_length(struct end *end)
 {
+    if (end->left == 0)
+        enter_next_run(end);
     if (!end->chunks)
         return end->left;
-    if (end->left == 0) {
-        end->offset = end->next->offset;
-        end->left = end->next++->length;
-    }
     const struct gw_chunk *chunk = gw_chunk_at(end->chunks, end->offset);
     end->key = end->remote ? chunk->mr.remote_key : chunk->mr.local_key;
     return GW_MIN(end->left, chunk->end - end->offset);
@@ -45,36 +74,33 @@ static struct end local_end(const struct gw_move *move)
 
     if (move->stages_here)
         return (struct end){.base = (uintptr_t)move->buffer->bytes,
-                            .left = slice->local.bytes,
+                            .left = slice->bytes,
                             .key =
                                 move->conn->verbs->staging_mrs[GW_INITIATOR_POOL][port].local_key};
-    return (struct end){.base = (uintptr_t)slice->local.base,
-                        .chunks = gw_mrs_for_us(slice->region, port),
-                        .next = slice->local.ranges.at};
+    return (struct end){.walk = gw_iov_walk(&slice->local, 0, slice->bytes), .port = port};
 }
 
 static struct end remote_end(const struct gw_move *move)
 {
     const struct gw_slice *slice = move->slice;
-    const struct gw_rkeys *rkeys = slice->target->rkeys;
 
     if (move->stages_there)
         return (struct end){
-            .base = move->bounce.address, .left = slice->local.bytes, .key = move->bounce.key};
-    return (struct end){.base = rkeys->address,
-                        .chunks = &rkeys->ports[move->rail->far_port].chunks,
-                        .remote = true,
-                        .next = slice->remote.at};
+            .base = move->bounce.address, .left = slice->bytes, .key = move->bounce.key};
+    return (struct end){.walk = gw_iov_walk(&slice->remote, 0, slice->bytes),
+                        .port = move->rail->far_port,
+                        .remote = true};
 }
 
 /* With no queue pair it only counts. */
-static uint32_t walk(const struct gw_move *move, struct end local, struct end remote,
-                     struct gw_qp *qp)
+static uint32_t walk(const struct gw_move *move, struct gw_qp *qp)
 {
+    struct end local = local_end(move);
+    struct end remote = remote_end(move);
     struct gw_rdma_work work = {.write = move->slice->put};
     uint32_t count = 0;
 
-    for (uint64_t left = move->slice->local.bytes; left; left -= work.length, count++) {
+    for (uint64_t left = move->slice->bytes; left; left -= work.length, count++) {
         uint64_t here = run_length(&local);
         uint64_t there = run_length(&remote);
         work.length = GW_MIN(here, there);
@@ -88,32 +114,33 @@ static uint32_t walk(const struct gw_move *move, struct end local, struct end re
     return count;
 }
 
-static bool has_joints(struct end end)
+static bool has_joints(const struct gw_move *move, const struct gw_pair *pair)
 {
-    return end.chunks && end.chunks->count > 1;
+    return (!move->stages_here && gw_mrs_for_us(pair->local, move->rail->port)->count > 1) ||
+           gw_rkeys_of(pair->remote)->ports[move->rail->far_port].chunks.count > 1;
 }
 
 uint32_t gw_work_count(const struct gw_move *move)
 {
-    struct end local = local_end(move);
-    struct end remote = remote_end(move);
-    return has_joints(local) || has_joints(remote) ? walk(move, local, remote, NULL)
-                                                   : move->slice->pieces;
+    for (size_t i = 0; i < move->slice->pair_count; i++)
+        if (has_joints(move, &move->slice->pairs[i]))
+            return walk(move, NULL);
+    return (uint32_t)move->slice->stretch.runs;
 }
 
 void gw_work_add(const struct gw_move *move)
 {
-    walk(move, local_end(move), remote_end(move), move->rail->qp);
+    walk(move, move->rail->qp);
 }
 
 struct gw_flush_read gw_work_flush_read(const struct gw_move *move)
 {
     const struct gw_slice *slice = move->slice;
-    const struct gw_flush_buffer *flush_buffer = gw_mrs_flush_buffer(slice->region);
+    const struct gw_flush_buffer *flush_buffer = gw_mrs_flush_buffer(slice->pairs->local);
     struct gw_flush_read flush_read = {.put = slice->put};
 
     if (slice->put && !move->stages_there)
-        flush_read.spot = slice->target->rkeys->ports[move->rail->far_port].flush;
+        flush_read.spot = gw_rkeys_of(slice->pairs->remote)->ports[move->rail->far_port].flush;
     else if (!slice->put && !move->stages_here && flush_buffer)
         flush_read.spot = gw_flush_buffer_for_us(flush_buffer, move->rail->port);
     return flush_read;

@@ -5,7 +5,13 @@
 #ifndef GW_TRANSPORTS_RMA_WORK_H
 #define GW_TRANSPORTS_RMA_WORK_H
 
-#include "transports/rma/move.h"
+#include "transports/rma/verbs/queue_pair.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct gw_move;
+struct gw_rail;
 
 /* What a chain must end with for a move's bytes to have landed. */
 struct gw_flush_read {

@@ -1,15 +1,16 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/*
- * Waiting for requests: a brief spin, since a sleep costs more than a small transfer, then sleep.
- */
+/* Waiting for requests, and asking about them. */
 #include "base/clock.h"
+#include "base/error.h"
 #include "base/numbers.h"
+#include "base/sized.h"
+#include "core/node/node.h"
 #include "core/node/peer.h"
 #include "core/request/request.h"
-#include "transports/ipc/copy_engine.h"
+#include "core/request/state.h"
 
 /* A thread that waits for a device copy is the one that would have to watch for its end anyway. */
-#define IPC_SPIN_TIME GW_MS
+#define POLLING_TIME GW_MS
 
 static size_t first_ended(gw_request *const *requests, size_t count)
 {
@@ -19,23 +20,25 @@ static size_t first_ended(gw_request *const *requests, size_t count)
     return i;
 }
 
+/* A sleep costs more than a small transfer. */
 static void spin(gw_request *const *requests, size_t count, gw_request *one, int64_t deadline)
 {
     gw_node *node = one->peer->node;
 
     gw_lock(node);
-    struct gw_ipc_engine *engine = one->phase == GW_REQUEST_MOVING ? one->route.engine : NULL;
+    struct gw_caller_path *path = one->phase == GW_REQUEST_MOVING ? one->route.caller_path : NULL;
     gw_unlock(node);
+    bool polls = path && path->polled;
+    int64_t until = gw_now() + (polls ? POLLING_TIME : node->spin);
 
-    int64_t until = gw_now() + (engine ? IPC_SPIN_TIME : node->spin);
-    if (engine)
-        gw_ipc_join(engine);
+    if (polls)
+        path->pollers++;
     do {
-        if (engine)
-            gw_ipc_progress(engine);
+        if (polls)
+            path->progress(path);
     } while (first_ended(requests, count) == count && gw_now() < GW_MIN(until, deadline));
-    if (engine)
-        gw_ipc_leave(engine);
+    if (polls)
+        path->pollers--;
 }
 
 int gw_wait(gw_request *request, int timeout_ms)
@@ -92,4 +95,34 @@ int gw_wait_any(gw_request *const *requests, size_t count, int timeout_ms, size_
         return gw_fail(-EINPROGRESS, "the requests are all still running");
     *index = found;
     return 0;
+}
+
+int gw_request_info(gw_request *request, struct gw_request_info *info)
+{
+    if (!request)
+        return gw_fail_null("request");
+    gw_lock(request->peer->node);
+    struct gw_request_info ours = gw_request_describe(request);
+    gw_unlock(request->peer->node);
+    return gw_sized_write(info, &ours, sizeof ours, "gw_request_info");
+}
+
+void gw_cancel(gw_request *request)
+{
+    if (!request)
+        return;
+    gw_lock(request->peer->node);
+    gw_request_cancel(request);
+    gw_unlock(request->peer->node);
+}
+
+void gw_request_free(gw_request *request)
+{
+    if (!request)
+        return;
+    gw_node *node = request->peer->node;
+
+    gw_lock(node);
+    gw_request_abandon(request);
+    gw_unlock(node);
 }

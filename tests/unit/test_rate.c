@@ -12,7 +12,7 @@
 static int64_t now = GW_SECOND;
 
 static struct rail {
-    struct gw_rate pace;
+    struct gw_rate rate;
     double bytes_a_tick;
     double progress;
     int slices;
@@ -21,25 +21,23 @@ static struct rail {
 static void set_rail(struct rail *rail, uint32_t claimed_gbit, double real_gbit)
 {
     *rail = (struct rail){.bytes_a_tick = real_gbit / 8 * TICK};
-    gw_rate_start(&rail->pace, claimed_gbit * 1000);
+    gw_rate_start(&rail->rate, claimed_gbit * 1000);
 }
 
 static double finish_time(const struct rail *rail)
 {
-    double best =
-        GW_MAX(gw_rate_efficiency(&rails[0].pace, now), gw_rate_efficiency(&rails[1].pace, now));
-    return gw_rate_finish_time(&rail->pace, SLICE, best > 0 ? best : 1, rail->pace.bytes_out, now);
+    double best = GW_MAX(gw_rate_speed(&rails[0].rate, now) / rails[0].rate.nominal,
+                         gw_rate_speed(&rails[1].rate, now) / rails[1].rate.nominal);
+    return gw_rate_finish_time(&rail->rate, SLICE, best > 0 ? best : 1, now);
 }
 
 static void hand_out(void)
 {
     for (;;) {
         struct rail *rail = &rails[finish_time(&rails[1]) < finish_time(&rails[0])];
-        if (rail->pace.bytes_out == WINDOW)
+        if (rail->rate.bytes_out == WINDOW)
             return;
-        if (rail->pace.bytes_out == 0)
-            rail->pace.last_progress = now;
-        rail->pace.bytes_out += SLICE;
+        gw_rate_sent(&rail->rate, SLICE, now);
     }
 }
 
@@ -49,12 +47,11 @@ static int run_for(int64_t time)
     rails[0].slices = rails[1].slices = 0;
     for (int64_t end = now + time; now < end; now += TICK) {
         for (struct rail *rail = rails; rail < rails + 2; rail++) {
-            rail->progress += rail->pace.bytes_out ? rail->bytes_a_tick : 0;
+            rail->progress += rail->rate.bytes_out ? rail->bytes_a_tick : 0;
             if (rail->progress >= SLICE) {
                 rail->progress -= SLICE;
-                rail->pace.bytes_out -= SLICE;
                 rail->slices++;
-                gw_rate_progress(&rail->pace, SLICE, now);
+                gw_rate_back(&rail->rate, SLICE, true, now);
             }
         }
         hand_out();
@@ -78,7 +75,7 @@ TEST(a_port_that_claims_to_be_slow_does_not_hold_up_the_first_burst)
     set_rail(&rails[0], 400, 400);
     set_rail(&rails[1], 25, 25);
     hand_out();
-    assert_int_equal(rails[1].pace.bytes_out, 0);
+    assert_int_equal(rails[1].rate.bytes_out, 0);
 }
 
 TEST(a_silent_rail_does_not_stop_the_other)

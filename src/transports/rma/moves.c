@@ -1,16 +1,32 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-#include "transports/rma/move.h"
+#include "transports/rma/moves.h"
 
-#include "api/counters.h"
 #include "base/clock.h"
+#include "base/codec.h"
+#include "base/dlist.h"
+#include "base/error.h"
+#include "base/loop.h"
 #include "base/numbers.h"
+#include "core/node/gate.h"
+#include "core/node/node.h"
 #include "core/node/peer.h"
 #include "core/node/remote.h"
+#include "core/request/notify.h"
+#include "core/request/prepared.h"
 #include "core/request/request.h"
+#include "core/request/slice.h"
+#include "core/schedule/rate.h"
+#include "core/schedule/ready.h"
+#include "core/staging/staging.h"
 #include "transports/rma/bounce_initiator.h"
 #include "transports/rma/choice.h"
+#include "transports/rma/connection.h"
 #include "transports/rma/flush.h"
+#include "transports/rma/move.h"
+#include "transports/rma/mrs.h"
+#include "transports/rma/ports.h"
 #include "transports/rma/rkeys.h"
+#include "transports/rma/verbs/queue_pair.h"
 #include "transports/rma/work.h"
 
 #include <stdlib.h>
@@ -23,7 +39,8 @@
 #define RAIL_PATIENCE (3 * GW_SECOND)
 
 #define SILENCE_LIMIT (15 * GW_SECOND)
-/* Under the time for which an owner lends a buffer, and waits for a region to be let go. */
+/* Under the time for which an owner lets a peer keep a buffer, and waits for a region to be let go.
+ */
 #define SILENCE_LIMIT_WITH_BOUNCE (5 * GW_SECOND)
 #define SILENCE_LIMIT_WHEN_ENDING GW_SECOND
 
@@ -34,19 +51,18 @@ static bool is_staged(const struct gw_move *move)
 
 static void schedule(struct gw_verbs_conn *conn)
 {
-    gw_loop_post(&conn->peer->node->control, &conn->progress);
+    gw_loop_post(&conn->verbs->loop, &conn->progress);
 }
 
 /* ---- Letting go ---- */
 
 static void leave_nic(struct gw_move *move)
 {
-    if (move->ticket)
-        gw_target_unposted(move->slice->target);
-    move->ticket = 0;
+    if (move->holds_keys)
+        gw_rkeys_let_go(move->slice);
     if (move->entered)
-        gw_gate_leave(move->entered);
-    move->entered = NULL;
+        gw_gate_leave(move->slice->gate);
+    move->holds_keys = move->entered = false;
 }
 
 static void return_buffer(struct gw_move *move)
@@ -63,7 +79,7 @@ static void leave_rail(struct gw_move *move)
     if (move->bounce_state == GW_BOUNCE_IN_USE)
         gw_bounce_release(move, false);
     if (move->rail) {
-        move->rail->rate.bytes_out -= move->slice->local.bytes;
+        gw_rate_back(&move->rail->rate, move->slice->bytes, move->completed, gw_now());
         move->rail->moves--;
         move->conn->staged_moves -= is_staged(move);
     }
@@ -88,15 +104,9 @@ static void finish(struct gw_move *move, int status)
     gw_slice_finish(free_move(move), status);
 }
 
-static void put_first(struct gw_dlist *chain, struct gw_move *move)
-{
-    gw_dlist_insert(chain, chain->first, &move->step_link);
-}
-
 static void start_again(struct gw_move *move)
 {
-    leave_rail(move);
-    put_first(&move->conn->waiting, move);
+    gw_slice_retry(free_move(move), NULL);
 }
 
 static bool writes_directly(const struct gw_move *move)
@@ -108,7 +118,7 @@ static bool writes_directly(const struct gw_move *move)
 static void allow_for_stray_packets(const struct gw_move *move)
 {
     if (move->entered && writes_directly(move))
-        gw_expiry_extend(move->slice->request, gw_now() + GW_SLICE_LIFETIME);
+        gw_raise_to(&move->slice->request->expires_at, gw_now() + GW_SLICE_LIFETIME);
 }
 
 void gw_moves_discard(struct gw_verbs_conn *conn)
@@ -117,6 +127,7 @@ void gw_moves_discard(struct gw_verbs_conn *conn)
         allow_for_stray_packets(move);
         gw_slice_lose(free_move(move));
     }
+    conn->unplaced = NULL;
 }
 
 void gw_moves_recall(struct gw_rail *rail)
@@ -137,11 +148,7 @@ void gw_moves_retry(struct gw_rail *rail)
 
     GW_EACH (struct gw_move, move, &rail->fenced, step_link) {
         enum gw_path path = is_staged(move) ? GW_PATH_STAGED : GW_PATH_DIRECT;
-        gw_lock(node);
-        gw_counters_of(node, GW_TRANSPORT_VERBS, path)->retries++;
-        gw_unlock(node);
-        move->attempts++;
-        start_again(move);
+        gw_slice_retry(free_move(move), &node->counters[GW_TRANSPORT_VERBS][path]);
     }
 }
 
@@ -175,7 +182,7 @@ static void buffer_ready(struct gw_buffer_waiter *waiter, struct gw_buffer *buff
     buffer->holder = move;
     buffer->copied = copied;
     if (move->slice->put)
-        gw_buffer_gather(buffer, &move->slice->local, 0, move->slice->local.bytes);
+        gw_buffer_gather(buffer, &move->slice->local, 0, move->slice->bytes);
     else
         make_postable(move);
 }
@@ -188,10 +195,10 @@ static void prepare_local_end(struct gw_move *move)
         make_postable(move);
 }
 
-int gw_on_bounce_ready(gw_peer *peer, struct gw_reader *message)
+int gw_on_bounce_ready(struct gw_verbs_conn *conn, struct gw_reader *message)
 {
     struct gw_move *move;
-    int status = gw_bounce_read_ready(peer, message, &move);
+    int status = gw_bounce_read_ready(conn, message, &move);
 
     if (!move)
         return status;
@@ -202,15 +209,15 @@ int gw_on_bounce_ready(gw_peer *peer, struct gw_reader *message)
     return 0;
 }
 
-int gw_on_bounce_done(gw_peer *peer, struct gw_reader *message)
+int gw_on_bounce_done(struct gw_verbs_conn *conn, struct gw_reader *message)
 {
     struct gw_move *move;
-    int status = gw_bounce_read_done(peer, message, &move);
+    int status = gw_bounce_read_done(conn, message, &move);
 
     if (!move)
         return status;
     if (status == -ETIME) {
-        move->lifetime = GW_MIN(2 * move->lifetime, GW_LONGEST_LIFETIME);
+        move->slice->lifetime = GW_MIN(2 * move->slice->lifetime, GW_LONGEST_LIFETIME);
         start_again(move);
     } else {
         finish(move, status);
@@ -223,16 +230,16 @@ int gw_on_bounce_done(gw_peer *peer, struct gw_reader *message)
 static bool do_without_rail(struct gw_move *move, bool hopeless)
 {
     struct gw_verbs_conn *conn = move->conn;
-    int64_t limit = GW_MAX(conn->railless_since, move->slice->request->offered_at) + RAIL_PATIENCE;
+    gw_peer *peer = conn->peer;
+    int64_t limit = GW_MAX(conn->railless_since, move->offered_at) + RAIL_PATIENCE;
 
-    if (conn->peer->lane_count) {
-        gw_route_divert(free_move(move));
-    } else if (hopeless || gw_now() >= limit) {
-        finish(move, gw_fail(-EIO, "no rail can carry the transfer: %s", conn->peer->rail_fault));
-    } else {
+    if (!peer->transports[1] && !hopeless && gw_now() < limit) {
         gw_verbs_schedule_by(conn, limit);
         return false;
     }
+    struct gw_slice *slice = free_move(move);
+    if (!gw_slice_fail_over(slice, peer->transports[0]))
+        gw_slice_finish(slice, gw_fail(-EIO, "no rail can carry the transfer: %s", conn->fault));
     return true;
 }
 
@@ -240,37 +247,36 @@ static bool place(struct gw_move *move)
 {
     struct gw_verbs_conn *conn = move->conn;
     struct gw_slice *slice = move->slice;
-    struct gw_reach ours = gw_mrs_reach(slice->region);
-    const struct gw_reach *theirs = &slice->target->rkeys->reach;
 
-    if (gw_gate_is_closed(slice->local.gate)) {
+    if (gw_gate_is_closed(slice->gate)) {
         finish(move, -ECANCELED);
         return true;
     }
     /* A slice that has brought down rail after rail is itself the trouble. */
-    if (move->attempts > conn->verbs->port_count + conn->far_count)
+    if (slice->failures > conn->verbs->port_count + conn->far_count)
         return do_without_rail(move, true);
+    struct gw_ends ends = gw_ends_of(slice->pairs, slice->pair_count);
     if (slice->packed)
-        ours.direct = 0;
-    struct gw_rail *rail = gw_choose_rail(conn, &ours, theirs, slice->local.bytes);
+        ends.ours.direct = 0;
+    struct gw_rail *rail = gw_choose_rail(conn, &ends, slice->bytes);
     if (!rail && !conn->railless_since)
         conn->railless_since = gw_now();
     if (!rail)
         return do_without_rail(move, false);
-
     conn->railless_since = 0;
-    move->stages_here = !(ours.direct >> rail->port & 1);
-    move->stages_there = !(theirs->direct >> rail->far_port & 1);
+
+    move->stages_here = !(ends.ours.direct >> rail->port & 1);
+    move->stages_there = !(ends.theirs.direct >> rail->far_port & 1);
     bool staged = is_staged(move);
     if (rail->rate.bytes_out >= WINDOW_BYTES || rail->moves >= WINDOW_MOVES ||
         (staged && conn->staged_moves == GW_BOUNCE_SLOTS))
         return false;
     move->rail = rail;
-    rail->rate.bytes_out += slice->local.bytes;
+    gw_rate_sent(&rail->rate, slice->bytes, gw_now());
     rail->moves++;
     conn->staged_moves += staged;
     if (staged)
-        gw_route_note_staged(slice);
+        gw_slice_note_staged(slice, conn->peer->transports[0]);
     if (move->stages_there)
         gw_bounce_request(move);
     else
@@ -278,24 +284,25 @@ static bool place(struct gw_move *move)
     return true;
 }
 
-static struct gw_move *next_waiting(struct gw_verbs_conn *conn)
+static struct gw_move *take_move(struct gw_verbs_conn *conn)
 {
-    struct gw_slice *slice;
+    gw_node *node = conn->peer->node;
+    struct gw_move *move = NULL;
 
-    while (!conn->waiting.first && (slice = gw_slice_take(&conn->intake))) {
-        struct gw_move *move = malloc(sizeof *move);
-        if (!move) {
-            gw_slice_finish(slice, gw_fail_memory());
+    gw_lock(node);
+    for (struct gw_slice *slice; !move && (slice = gw_slice_take(&conn->intake, GW_BOTH_WAYS));) {
+        if (!(move = malloc(sizeof *move))) {
+            gw_slice_finish_locked(slice, gw_fail_memory());
             continue;
         }
         *move = (struct gw_move){.conn = conn,
                                  .slice = slice,
-                                 .lifetime = GW_SLICE_LIFETIME,
+                                 .offered_at = slice->request->offered_at,
                                  .waiter.ready = buffer_ready};
         gw_dlist_append(&conn->moves, &move->all_link);
-        gw_dlist_append(&conn->waiting, &move->step_link);
     }
-    return GW_POP(&conn->waiting, struct gw_move, step_link);
+    gw_unlock(node);
+    return move;
 }
 
 /* ---- Posting ---- */
@@ -304,16 +311,15 @@ static struct gw_move *next_waiting(struct gw_verbs_conn *conn)
 static int clear_to_post(struct gw_move *move)
 {
     const struct gw_slice *slice = move->slice;
-    struct gw_gate *gate = slice->local.gate;
     struct gw_rail *rail = move->rail;
 
-    if (slice->target->stale)
+    move->holds_keys = true;
+    if (!gw_rkeys_hold(slice))
         return gw_fail_revoked();
-    move->entered =
-        (!move->stages_here || writes_directly(move)) && gw_gate_enter(gate) ? gate : NULL;
-    if (!move->entered && gw_gate_is_closed(gate))
+    move->entered = (!move->stages_here || writes_directly(move)) && gw_gate_enter(slice->gate);
+    if (!move->entered && gw_gate_is_closed(slice->gate))
         return -ECANCELED;
-    if (gw_qp_has_room(rail->qp, gw_work_count(move), slice->local.bytes))
+    if (gw_qp_has_room(rail->qp, gw_work_count(move), slice->bytes))
         return 0;
     leave_nic(move);
     return rail->posted.first ? -EAGAIN
@@ -336,12 +342,12 @@ static int post_chain(struct gw_rail *rail)
         }
         if (status || (count && !gw_same_flush_read(flush_read, gw_work_flush_read(move)))) {
             leave_nic(move);
-            put_first(&rail->postable, move);
+            gw_dlist_insert(&rail->postable, rail->postable.first, &move->step_link);
             break;
         }
         flush_read = gw_work_flush_read(move);
         gw_work_add(move);
-        bytes += move->slice->local.bytes;
+        bytes += move->slice->bytes;
         count++;
         gw_dlist_append(&rail->posted, &move->step_link);
     }
@@ -353,31 +359,28 @@ static int post_chain(struct gw_rail *rail)
     for (struct gw_dlist_node *at = rail->posted.last; count--; at = at->previous) {
         move = GW_CONTAINER_OF(at, struct gw_move, step_link);
         move->ticket = ticket;
-        move->slice->target->posted++;
     }
     return status;
 }
 
-void gw_moves_advance(struct gw_verbs_conn *conn)
+struct gw_rail *gw_moves_advance(struct gw_verbs_conn *conn)
 {
-    struct gw_move *move;
-
     if (conn->peer->state != GW_PEER_CONNECTED)
-        return;
-    while ((move = next_waiting(conn)) && place(move))
-        continue;
-    if (move)
-        put_first(&conn->waiting, move);
+        return NULL;
+    while ((conn->unplaced || (conn->unplaced = take_move(conn))) && place(conn->unplaced))
+        conn->unplaced = NULL;
+
     /* A chain for each rail in turn, so that none waits while another is filled. */
     for (bool posted = true; posted;) {
         posted = false;
         GW_EACH (struct gw_rail, rail, &conn->connected_rails, connected_link) {
             int status = post_chain(rail);
             if (status && status != -EAGAIN)
-                gw_rail_fail(rail);
+                return rail;
             posted |= status == 0;
         }
     }
+    return NULL;
 }
 
 /* ---- Completing ---- */
@@ -385,7 +388,7 @@ void gw_moves_advance(struct gw_verbs_conn *conn)
 static void complete(struct gw_move *move)
 {
     struct gw_slice *slice = move->slice;
-    const struct gw_flush_buffer *flush_buffer = gw_mrs_flush_buffer(slice->region);
+    const struct gw_flush_buffer *flush_buffer = gw_mrs_flush_buffer(slice->pairs->local);
 
     if (!slice->put && !move->stages_here) {
         finish(move, flush_buffer ? gw_flush(flush_buffer) : 0);
@@ -393,7 +396,9 @@ static void complete(struct gw_move *move)
     }
     leave_nic(move);
     if (writes_directly(move)) {
-        gw_note_unflushed(move->conn->peer, slice->target->device);
+        gw_lock(move->conn->peer->node);
+        gw_notify_unflushed(move->conn->peer, slice->remote.device);
+        gw_unlock(move->conn->peer->node);
         finish(move, 0);
     } else if (slice->put) {
         return_buffer(move);
@@ -401,24 +406,32 @@ static void complete(struct gw_move *move)
     } else {
         if (move->stages_there)
             gw_bounce_release(move, false);
-        gw_buffer_scatter(move->buffer, &slice->local, 0, slice->local.bytes);
+        gw_buffer_scatter(move->buffer, &slice->local, 0, slice->bytes);
     }
 }
 
-uint64_t gw_moves_complete(struct gw_rail *rail, uint64_t ticket)
+bool gw_moves_complete(struct gw_rail *rail, uint64_t ticket)
 {
-    uint64_t bytes = 0;
+    bool any = false;
     struct gw_move *move;
 
     while ((move = GW_FIRST(&rail->posted, struct gw_move, step_link)) && move->ticket <= ticket) {
         gw_dlist_pop(&rail->posted);
-        bytes += move->slice->local.bytes;
-        rail->bytes_moved += move->slice->local.bytes;
+        rail->bytes_moved += move->slice->bytes;
+        move->completed = any = true;
         complete(move);
     }
-    if (bytes)
+    if (any)
         schedule(rail->conn);
-    return bytes;
+    return any;
+}
+
+static bool has_to_end(const struct gw_move *move)
+{
+    for (size_t i = 0; i < move->slice->pair_count; i++)
+        if (move->slice->pairs[i].remote->stale)
+            return true;
+    return move->entered && gw_gate_is_closed(move->slice->gate);
 }
 
 bool gw_moves_are_overdue(struct gw_rail *rail, int64_t silence)
@@ -426,8 +439,7 @@ bool gw_moves_are_overdue(struct gw_rail *rail, int64_t silence)
     if (silence <= SILENCE_LIMIT_WHEN_ENDING)
         return false;
     GW_EACH (struct gw_move, move, &rail->posted, step_link) {
-        if (move->slice->target->stale || (move->entered && gw_gate_is_closed(move->entered)) ||
-            (move->stages_there && silence > SILENCE_LIMIT_WITH_BOUNCE))
+        if (has_to_end(move) || (move->stages_there && silence > SILENCE_LIMIT_WITH_BOUNCE))
             return true;
     }
     return silence > SILENCE_LIMIT;

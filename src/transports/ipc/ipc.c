@@ -1,0 +1,243 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* ---- A node ---- */
+#include "transports/ipc/ipc.h"
+
+#include "base/clock.h"
+#include "base/codec.h"
+#include "base/error.h"
+#include "base/loop.h"
+#include "core/node/node.h"
+#include "core/node/peer.h"
+#include "core/node/region.h"
+#include "core/node/remote.h"
+#include "core/node/transport.h"
+#include "core/request/prepared.h"
+#include "core/request/request.h"
+#include "core/request/route.h"
+#include "core/session/listener.h"
+#include "memory/memory.h"
+#include "transports/ipc/attach.h"
+#include "transports/ipc/connection.h"
+#include "transports/ipc/copy_engine.h"
+#include "transports/ipc/mapping.h"
+#include "transports/ipc/socket.h"
+#include "transports/ipc/unix.h"
+#include "transports/lanes/lanes.h"
+
+#include <stdlib.h>
+
+static int open_node(gw_node *node, const struct gw_options *options)
+{
+    if (options->flags & GW_NO_LOCAL)
+        return gw_fail(-ENOTSUP, "GW_NO_LOCAL is set");
+    node->transport_state[GW_TRANSPORT_LOCAL] = calloc(1, sizeof(struct gw_ipc));
+    return gw_ipc_of(node) ? 0 : gw_fail_memory();
+}
+
+static int64_t nothing_to_poll(struct gw_loop *loop)
+{
+    (void)loop;
+    return GW_NEVER;
+}
+
+static int start_node(gw_node *node)
+{
+    int status = gw_copy_engines_open(node);
+
+    return status ? status : gw_loop_start(&gw_ipc_of(node)->loop, "gw-local", 0, nothing_to_poll);
+}
+
+static void close_node(gw_node *node)
+{
+    gw_copy_engines_close(gw_ipc_of(node)->engines);
+    free(gw_ipc_of(node));
+}
+
+/* ---- A connection ---- */
+
+static int add_lane(gw_peer *peer, uint8_t index, int fd)
+{
+    return gw_lanes_add(&gw_ipc_conn_of(peer)->lanes, index, fd, NULL);
+}
+
+static int add_socket(gw_peer *peer, uint8_t index, int fd)
+{
+    struct gw_ipc_conn *conn = gw_ipc_conn_of(peer);
+
+    if (index != GW_IPC_SOCKET || conn->has_socket)
+        return -EPROTO;
+    conn->has_socket = true;
+    int status = gw_ipc_socket_open(conn, fd);
+    return status ? status : gw_attach_open(conn);
+}
+
+/* Where this fails, as in some sandboxes, the peer's attempt does too, and says so. */
+static void listen_on_unix_sockets(gw_node *node)
+{
+    static const struct gw_acceptor lanes = {GW_TRANSPORT_LOCAL, gw_unix_admit, add_lane};
+    static const struct gw_acceptor sockets = {GW_TRANSPORT_LOCAL, gw_unix_admit, add_socket};
+    int fd;
+
+    if (gw_unix_listen(node->id, GW_UNIX_LANE, &fd) == 0 &&
+        gw_listener_add(node, fd, &lanes) == 0 && gw_unix_listen(node->id, GW_UNIX_IPC, &fd) == 0)
+        gw_listener_add(node, fd, &sockets);
+}
+
+static int read_offer(gw_peer *peer, struct gw_reader *offer)
+{
+    struct gw_ipc_conn *conn = calloc(1, sizeof *conn);
+
+    if (!conn)
+        return gw_fail_memory();
+    conn->peer = peer;
+    peer->transport_state[GW_TRANSPORT_LOCAL] = conn;
+    return gw_lanes_read_offer(&conn->lanes, peer, GW_TRANSPORT_LOCAL, offer);
+}
+
+/* The peer is on this host if its socket, named by its random id, can be reached. */
+static int connect_sockets(gw_peer *peer)
+{
+    int fd;
+
+    int status = gw_unix_connect(peer->node_id, GW_UNIX_IPC, &fd);
+    if (status == -ECONNREFUSED)
+        return gw_fail(-ENOTSUP, "the peer is on another host, or in another network namespace");
+    if (status)
+        return status == -EMFILE ? status : -ENOTSUP;
+    status = add_socket(peer, GW_IPC_SOCKET, fd);
+    for (int i = 0; i < gw_ipc_conn_of(peer)->lanes.count && status == 0; i++)
+        if ((status = gw_unix_connect(peer->node_id, GW_UNIX_LANE, &fd)) == 0)
+            status = add_lane(peer, (uint8_t)i, fd);
+    return status;
+}
+
+/* The socket comes with a descriptor for the peer's process. */
+static int missing_descriptors(const gw_peer *peer)
+{
+    const struct gw_ipc_conn *conn = gw_ipc_conn_of(peer);
+
+    return gw_lanes_missing(&conn->lanes) + (conn->has_socket ? 0 : 2);
+}
+
+static int accept_sockets(gw_peer *peer)
+{
+    return missing_descriptors(peer) ? -EINPROGRESS : 0;
+}
+
+static int on_message(gw_peer *peer, struct gw_reader *message)
+{
+    return gw_lanes_message(&gw_ipc_conn_of(peer)->lanes, message);
+}
+
+static void disconnect(gw_peer *peer)
+{
+    struct gw_ipc_conn *conn = gw_ipc_conn_of(peer);
+
+    gw_lanes_disconnect(&conn->lanes);
+    gw_lock(peer->node);
+    if (!conn->closing) {
+        conn->closing = true;
+        gw_attach_disconnect(conn);
+        gw_ipc_schedule(conn);
+    }
+    gw_unlock(peer->node);
+}
+
+/* ---- Transfers ---- */
+
+/* Maps the region where it will most likely be wanted. */
+static bool warm_up(struct gw_target *target)
+{
+    const gw_node *node = target->peer->node;
+    enum gw_memory kind = target->device.kind;
+    bool wanted = kind == GW_MEMORY_HOST
+                      ? node->regions.first != NULL
+                      : gw_memory_ops(kind) && node->latest_device[kind].kind == kind;
+    const struct gw_mapping *mapping =
+        wanted ? gw_mapping_for(target, node->latest_device[kind]) : NULL;
+
+    return mapping && mapping->status == -EINPROGRESS;
+}
+
+#define UNLIKE_MEMORY "the two ends are different kinds of memory"
+
+/* Why the route's remotes cannot all be mapped, or NULL. `last` is the last that is awaited, if
+ * any. */
+static const char *check_mappings(const struct gw_route *route, struct gw_mapping **last)
+{
+    const struct gw_placement *local = &route->pairs->local->placement;
+    enum gw_memory remote_kind = route->pairs->remote->device.kind;
+
+    if (remote_kind != GW_MEMORY_HOST && remote_kind != local->device.kind)
+        return UNLIKE_MEMORY;
+    if (remote_kind != GW_MEMORY_HOST && local->copies_only)
+        return local->copies_only;
+    for (size_t i = 0; i < route->pair_count; i++) {
+        struct gw_mapping *mapping = gw_mapping_for(route->pairs[i].remote, local->device);
+        if (mapping && mapping->status == -EINPROGRESS)
+            *last = mapping;
+        else if (!mapping || mapping->status)
+            return mapping && mapping->reason ? mapping->reason : "the memory could not be mapped";
+    }
+    return NULL;
+}
+
+/* Mappings are answered in order, so a request that waits for its last looks at them all twice. */
+static int route_pairs(const gw_request *request, struct gw_route *route)
+{
+    struct gw_ipc_conn *conn = gw_ipc_conn_of(request->peer);
+    struct gw_mapping *awaited = NULL;
+
+    if (check_mappings(route, &awaited)) {
+        gw_lanes_route(&conn->lanes, route);
+        route->path = GW_PATH_STAGED;
+    } else if (awaited) {
+        route->waiters = &awaited->waiters;
+        return -EINPROGRESS;
+    } else if (route->pairs->remote->device.kind == GW_MEMORY_HOST) {
+        gw_attach_route(conn, request, route);
+    } else {
+        gw_copy_engine_route(request->peer->node, route);
+    }
+    return 0;
+}
+
+static void explain(const gw_request *request, const struct gw_route *route,
+                    struct gw_reason_text *text)
+{
+    struct gw_mapping *awaited;
+    const char *why = route->path == GW_PATH_STAGED ? check_mappings(route, &awaited) : NULL;
+
+    (void)request;
+    if (route->path == GW_PATH_STAGED)
+        gw_reason_add(text, "staged", why ? why : UNLIKE_MEMORY);
+}
+
+const struct gw_transport_ops gw_ipc_transport = {
+    .id = GW_TRANSPORT_LOCAL,
+    .name = "local",
+    .absence = "not local",
+    .suffices = true,
+    .open = open_node,
+    .start = start_node,
+    .listen = listen_on_unix_sockets,
+    .stop = gw_ipc_sockets_stop,
+    .close = close_node,
+    .write_offer = gw_lanes_write_offer,
+    .read_offer = read_offer,
+    .connect = connect_sockets,
+    .accept = accept_sockets,
+    .descriptors = missing_descriptors,
+    .message = on_message,
+    .disconnect = disconnect,
+    .register_region = gw_copy_engine_register,
+    .pack_key = gw_ipc_pack_key,
+    .unpack_key = gw_ipc_unpack_key,
+    .release_key = gw_ipc_release_key,
+    .warm_up = warm_up,
+    .revoke = gw_ipc_revoke,
+    .prepare = gw_copy_engine_prepare,
+    .unprepare = gw_copy_engine_unprepare,
+    .route = route_pairs,
+    .explain = explain,
+};

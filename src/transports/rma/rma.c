@@ -1,0 +1,424 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+#include "transports/rma/rma.h"
+
+#include "base/codec.h"
+#include "base/dlist.h"
+#include "base/error.h"
+#include "base/loop.h"
+#include "base/numbers.h"
+#include "base/timers.h"
+#include "core/node/inbox.h"
+#include "core/node/node.h"
+#include "core/node/peer.h"
+#include "core/node/remote.h"
+#include "core/node/transport.h"
+#include "core/node/wire.h"
+#include "core/plan/cursor.h"
+#include "core/plan/plan.h"
+#include "core/request/prepared.h"
+#include "core/request/request.h"
+#include "core/request/route.h"
+#include "core/request/slice.h"
+#include "core/schedule/ready.h"
+#include "core/staging/iov.h"
+#include "core/staging/staging.h"
+#include "transports/rma/bounce_target.h"
+#include "transports/rma/choice.h"
+#include "transports/rma/connection.h"
+#include "transports/rma/connector.h"
+#include "transports/rma/flush.h"
+#include "transports/rma/moves.h"
+#include "transports/rma/mrs.h"
+#include "transports/rma/ports.h"
+#include "transports/rma/probe.h"
+#include "transports/rma/rail.h"
+#include "transports/rma/rkeys.h"
+#include "transports/rma/verbs/port.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+/* A work request costs a NIC about as long as a core takes to copy this much. */
+#define PACK_BELOW 1024
+/* Packing here saves work requests only where the peer's side is in long runs. */
+#define PACK_GAIN 8
+/* Each rail may have a few messages on their way, and so may each bounce buffer. */
+#define MOST_IN_INBOX 4096
+
+/* ---- A node ---- */
+
+static int open_node(gw_node *node, const struct gw_options *options)
+{
+    bool asked_for =
+        node->named == GW_TRANSPORT_VERBS || options->rdma_devices || options->rdma_gid;
+
+    int status = gw_verbs_open(node, options);
+    if (status && (asked_for || status == -EINVAL))
+        return gw_fail(status == -ENOTSUP ? -ENODEV : status, "cannot use verbs: %s", gw_error());
+    return status ? -ENOTSUP : 0;
+}
+
+/* Waking the loop is enough: it polls every busy rail on each turn. */
+static void on_completions(struct gw_watch *watch, uint32_t events)
+{
+    struct gw_port_watch *of = GW_CONTAINER_OF(watch, struct gw_port_watch, completions);
+
+    (void)events;
+    gw_port_drain_wakeups(&of->verbs->ports[of->port]);
+}
+
+/* Without this, both sides would learn of a dead port only when their retries had run out. */
+static void on_async_event(struct gw_watch *watch, uint32_t events)
+{
+    struct gw_port_watch *of = GW_CONTAINER_OF(watch, struct gw_port_watch, async_events);
+
+    (void)events;
+    if (gw_port_read_async_events(&of->verbs->ports[of->port]))
+        gw_rails_fail_on_port(of->verbs, of->port);
+}
+
+static int64_t poll_node(struct gw_loop *loop)
+{
+    struct gw_verbs *verbs = GW_CONTAINER_OF(loop, struct gw_verbs, loop);
+    int64_t sleep = gw_rails_poll(verbs);
+
+    if (!verbs->can_stage)
+        return sleep;
+    for (int which = 0; which < GW_VERBS_POOLS; which++) {
+        int64_t copies = gw_bounce_pool_poll(gw_verbs_pool(verbs, which));
+        sleep = GW_MIN(sleep, copies);
+    }
+    int64_t bounces = gw_target_bounces_poll(verbs);
+    return GW_MIN(sleep, bounces);
+}
+
+static int start_node(gw_node *node)
+{
+    struct gw_verbs *verbs = gw_verbs_of(node);
+
+    int status = gw_loop_start(&verbs->loop, "gw-rdma", node->spin, poll_node);
+    for (int i = 0; i < verbs->port_count && status == 0; i++) {
+        struct gw_port_watch *watch = &verbs->watches[i];
+        *watch = (struct gw_port_watch){{on_completions}, {on_async_event}, verbs, i};
+        status = gw_loop_watch(&verbs->loop, gw_port_fd(&verbs->ports[i]), &watch->completions);
+        if (status == 0)
+            status = gw_loop_watch(&verbs->loop, gw_port_async_fd(&verbs->ports[i]),
+                                   &watch->async_events);
+    }
+    return status;
+}
+
+static void close_node(gw_node *node)
+{
+    struct gw_verbs *verbs = gw_verbs_of(node);
+
+    gw_loop_stop(&verbs->loop);
+    gw_connectors_drain(verbs);
+    gw_flush_buffers_close(verbs);
+    gw_verbs_close(verbs);
+}
+
+/* ---- A connection, on the RDMA thread ---- */
+
+static void enlist(struct gw_verbs_conn *conn)
+{
+    if (!conn->verbs_link.list)
+        gw_dlist_append(&conn->verbs->conns, &conn->verbs_link);
+}
+
+static int dispatch(struct gw_inbox *inbox, struct gw_reader *message)
+{
+    static int (*const bounce_handlers[])(struct gw_verbs_conn *, struct gw_reader *) = {
+        gw_on_bounce_request, gw_on_bounce_ready, gw_on_bounce_release, gw_on_bounce_done};
+    struct gw_verbs_conn *conn = GW_CONTAINER_OF(inbox, struct gw_verbs_conn, inbox);
+    uint8_t type = gw_read_u8(message);
+
+    enlist(conn);
+    if (type < GW_BOUNCE_REQUEST)
+        return gw_on_rail(conn, type, message);
+    if (type > GW_BOUNCE_DONE || conn->peer->state == GW_PEER_CONNECTING)
+        return gw_fail_protocol("an unexpected message about RDMA");
+    return bounce_handlers[type - GW_BOUNCE_REQUEST](conn, message);
+}
+
+static void start_probes(struct gw_task *task)
+{
+    struct gw_verbs_conn *conn = GW_CONTAINER_OF(task, struct gw_verbs_conn, start);
+
+    enlist(conn);
+    gw_probes_start(conn);
+}
+
+static void advance_moves(struct gw_task *task)
+{
+    struct gw_verbs_conn *conn = GW_CONTAINER_OF(task, struct gw_verbs_conn, progress);
+
+    for (struct gw_rail *failed; (failed = gw_moves_advance(conn));)
+        gw_rail_fail(failed);
+}
+
+static void advance_probes(struct gw_task *task)
+{
+    struct gw_verbs_conn *conn = GW_CONTAINER_OF(task, struct gw_verbs_conn, probe_task);
+
+    gw_loop_post(&conn->verbs->loop, &conn->progress);
+    if (conn->peer->dialled)
+        gw_probes_progress(conn);
+}
+
+static void timer_fired(struct gw_timer *timer)
+{
+    gw_verbs_schedule(GW_CONTAINER_OF(timer, struct gw_verbs_conn, probe_timer));
+}
+
+static void wake(struct gw_ready_path *path, struct gw_ready_entry *entry)
+{
+    struct gw_verbs_conn *conn = GW_CONTAINER_OF(path, struct gw_verbs_conn, intake.path);
+
+    (void)entry;
+    gw_loop_post(&conn->verbs->loop, &conn->progress);
+}
+
+static bool limit(struct gw_intake *intake, const gw_request *request, struct gw_limits *limits)
+{
+    const struct gw_verbs_conn *conn = GW_CONTAINER_OF(intake, struct gw_verbs_conn, intake);
+
+    (void)request;
+    limits->bytes = GW_MIN(limits->bytes, conn->max_bytes);
+    limits->runs = conn->max_runs;
+    return true;
+}
+
+static void close_conn(struct gw_task *task)
+{
+    struct gw_verbs_conn *conn = GW_CONTAINER_OF(task, struct gw_verbs_conn, close);
+    gw_node *node = conn->peer->node;
+
+    gw_inbox_close(&conn->inbox);
+    gw_dlist_remove(&conn->verbs_link);
+    for (int i = 0; i < conn->rail_count; i++)
+        gw_rail_close(&conn->rails[i]);
+    for (int which = 0; conn->verbs->can_stage && which < GW_VERBS_POOLS; which++)
+        gw_bounce_pool_drain(gw_verbs_pool(conn->verbs, which));
+    gw_target_bounces_discard(conn);
+    gw_moves_discard(conn);
+
+    gw_lock(node);
+    gw_slices_drop(&conn->ready);
+    gw_dlist_remove(&conn->intake.path.link);
+    gw_timer_clear(&node->timers, &conn->probe_timer);
+    gw_loop_cancel(&conn->verbs->loop, &conn->probe_task);
+    gw_loop_cancel(&conn->verbs->loop, &conn->progress);
+    gw_peer_part_closed_locked(conn->peer);
+    gw_unlock(node);
+}
+
+/* ---- A connection, on the control thread ---- */
+
+static void write_ports(const gw_node *node, struct gw_writer *offer)
+{
+    const struct gw_verbs *verbs = gw_verbs_of(node);
+
+    gw_write_u8(offer, (uint8_t)verbs->port_count);
+    for (const struct gw_port *port = verbs->ports; port < verbs->ports + verbs->port_count;
+         port++) {
+        gw_write_text(offer, port->device);
+        gw_write_u8(offer, port->number);
+        gw_write_bytes(offer, port->gid.raw, sizeof port->gid.raw);
+        gw_write_u8(offer, port->gid.fabric);
+        gw_write_u32(offer, port->megabits);
+    }
+}
+
+static void read_port(struct gw_reader *offer, struct gw_far_port *port)
+{
+    gw_read_text(offer, port->device, sizeof port->device);
+    port->number = gw_read_u8(offer);
+    gw_read_bytes(offer, port->gid.raw, sizeof port->gid.raw);
+    port->gid.fabric = gw_read_u8(offer);
+    port->megabits = gw_read_u32(offer);
+}
+
+static int read_ports(gw_peer *peer, struct gw_reader *offer)
+{
+    struct gw_verbs *verbs = gw_verbs_of(peer->node);
+    int far_count = gw_read_u8(offer);
+    int rail_count = verbs->port_count * far_count;
+
+    if (far_count == 0 || far_count > GW_MAX_RDMA_PORTS)
+        return gw_fail_protocol("no RDMA port, or more than a node can have");
+    struct gw_verbs_conn *conn = malloc(sizeof *conn + (size_t)rail_count * sizeof *conn->rails);
+    if (!conn)
+        return gw_fail_memory();
+    *conn = (struct gw_verbs_conn){
+        .peer = peer,
+        .verbs = verbs,
+        .far_count = far_count,
+        .inbox = {peer, &verbs->loop, MOST_IN_INBOX, .handle = dispatch},
+        .start.run = start_probes,
+        .close.run = close_conn,
+        .probe_task.run = advance_probes,
+        .progress.run = advance_moves,
+        .max_runs = GW_IOV_RANGES,
+        .max_bytes = UINT32_MAX,
+        .probe_timer.fire = timer_fired,
+        .intake = {.path.wake = wake, .limit = limit},
+        .rail_count = rail_count,
+    };
+    for (int far_port = 0; far_port < far_count; far_port++) {
+        read_port(offer, &conn->far_ports[far_port]);
+        for (int port = 0; port < verbs->port_count; port++)
+            gw_rail_init(conn, port, far_port);
+    }
+    gw_intake_open(&conn->intake, &conn->ready);
+    gw_lock(peer->node);
+    peer->transport_state[GW_TRANSPORT_VERBS] = conn;
+    peer->open_parts++;
+    gw_unlock(peer->node);
+    return 0;
+}
+
+static int connect_rails(gw_peer *peer)
+{
+    struct gw_verbs_conn *conn = gw_verbs_conn_of(peer);
+    int status = -EINPROGRESS;
+
+    if (!conn->started)
+        gw_loop_post(&conn->verbs->loop, &conn->start);
+    conn->started = true;
+    gw_lock(peer->node);
+    if (conn->probed)
+        status = conn->connected_rails.first
+                     ? 0
+                     : gw_fail(-ENOTSUP, "no RDMA port reaches the peer (%s)", conn->fault);
+    gw_unlock(peer->node);
+    return status;
+}
+
+/* The messages that bring rails up came before the choice, but are handled on another thread. */
+static int accept_rails(gw_peer *peer)
+{
+    const struct gw_verbs_conn *conn = gw_verbs_conn_of(peer);
+    int status = 0;
+
+    gw_lock(peer->node);
+    if (conn->inbox.messages.first)
+        status = -EINPROGRESS;
+    else if (!conn->connected_rails.first)
+        status = gw_fail_protocol("it chose verbs, but no rail works");
+    gw_unlock(peer->node);
+    return status;
+}
+
+static int on_message(gw_peer *peer, struct gw_reader *message)
+{
+    return gw_inbox_post(&gw_verbs_conn_of(peer)->inbox, message);
+}
+
+static void disconnect(gw_peer *peer)
+{
+    struct gw_verbs_conn *conn = gw_verbs_conn_of(peer);
+
+    if (!conn->closing)
+        gw_loop_post(&conn->verbs->loop, &conn->close);
+    conn->closing = true;
+}
+
+/* ---- Transfers ---- */
+
+static bool is_worth_packing(const struct gw_plan *plan)
+{
+    return plan->bytes < plan->runs * PACK_BELOW && plan->remote_runs * PACK_GAIN <= plan->runs;
+}
+
+static void prepare(struct gw_prepared *prepared)
+{
+    bool may_pack = is_worth_packing(&prepared->plan);
+
+    for (size_t i = 0; prepared->layers && i < prepared->pair_count; i++)
+        may_pack |= prepared->layers[i].layer.page.length < PACK_BELOW;
+    if (may_pack)
+        gw_verbs_prepare_staging(gw_verbs_of(prepared->peer->node));
+}
+
+/* Why a port refused some region; one that cannot be staged either comes first. */
+static const char *refusal(const struct gw_route *route, char why[GW_ERROR_SIZE])
+{
+    why[0] = '\0';
+    for (const struct gw_pair *pair = route->pairs; pair < route->pairs + route->pair_count;
+         pair++) {
+        const struct gw_rkeys *rkeys = gw_rkeys_of(pair->remote);
+        struct gw_reach ours = gw_mrs_reach(pair->local);
+        if (gw_mrs_reason(pair->local)[0] && (!why[0] || !(ours.direct || ours.can_stage)))
+            snprintf(why, GW_ERROR_SIZE, "%s", gw_mrs_reason(pair->local));
+        if (rkeys->reason[0] && (!why[0] || !(rkeys->reach.direct || rkeys->reach.can_stage)))
+            snprintf(why, GW_ERROR_SIZE, "the peer says: %s", rkeys->reason);
+    }
+    return why;
+}
+
+static int route_pairs(const gw_request *request, struct gw_route *route)
+{
+    struct gw_verbs_conn *conn = gw_verbs_conn_of(request->peer);
+    struct gw_ends ends = gw_ends_of(route->pairs, route->pair_count);
+    enum gw_path_class path_class = gw_best_path_class(conn, &ends);
+    char why[GW_ERROR_SIZE];
+
+    /* With no other transport, a request waits a while for a rail. */
+    if (path_class == GW_CLASS_RAILS_DOWN && request->peer->transports[1]) {
+        route->failed_over = true;
+        return -ENOTSUP;
+    }
+    if (path_class == GW_CLASS_NONE)
+        return gw_fail(-ENOTSUP, "verbs, the only transport allowed, cannot reach the memory: %s",
+                       refusal(route, why));
+    route->ready = &conn->ready;
+    route->outlives_gate = true;
+    route->packed =
+        path_class == GW_CLASS_DIRECT && conn->verbs->can_stage && is_worth_packing(&request->plan);
+    route->copies = path_class == GW_CLASS_STAGED || route->packed;
+    route->path = route->copies ? GW_PATH_STAGED : GW_PATH_DIRECT;
+    return 0;
+}
+
+static void explain(const gw_request *request, const struct gw_route *route,
+                    struct gw_reason_text *text)
+{
+    char why[GW_ERROR_SIZE];
+
+    if (route->transport->id != GW_TRANSPORT_VERBS && route->failed_over)
+        gw_reason_add(text, "no rail is up", gw_verbs_conn_of(request->peer)->fault);
+    else if (route->transport->id != GW_TRANSPORT_VERBS)
+        gw_reason_add(text, "no verbs", refusal(route, why));
+    else if (route->path == GW_PATH_STAGED)
+        gw_reason_add(text, "staged",
+                      route->packed ? "segments this small are packed" : refusal(route, why));
+}
+
+const struct gw_transport_ops gw_rma_transport = {
+    .id = GW_TRANSPORT_VERBS,
+    .name = "verbs",
+    .absence = "no verbs",
+    .can_cut_off = true,
+    .bounce_pools = GW_VERBS_POOLS,
+    .open = open_node,
+    .start = start_node,
+    .close = close_node,
+    .write_offer = write_ports,
+    .read_offer = read_ports,
+    .connect = connect_rails,
+    .accept = accept_rails,
+    .message = on_message,
+    .disconnect = disconnect,
+    .register_region = gw_mrs_open,
+    .expose_region = gw_mrs_expose,
+    .deregister_region = gw_mrs_close,
+    .pack_key = gw_rkeys_pack,
+    .unpack_key = gw_rkeys_unpack,
+    .release_key = gw_rkeys_release,
+    .revoke = gw_rkeys_revoke,
+    .flush = gw_flush_device,
+    .prepare = prepare,
+    .route = route_pairs,
+    .explain = explain,
+};
