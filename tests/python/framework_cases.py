@@ -3,8 +3,10 @@
 
 import copy
 import gc
-import itertools
 import importlib
+import itertools
+import math
+import random
 import unittest
 import warnings
 import weakref
@@ -43,13 +45,48 @@ class ArrayCases(Case):
                 self.assertEqual(remote.specs["a"], gpuwire.TensorSpec(shape, dtype, far.nbytes))
                 self.assertTrue(xp.array_equal(near, far))
 
-    def test_views_are_moved_or_refused(self):
+    def test_views_move_in_row_major_order(self):
         base = self.xp.zeros((6, 8), "uint8")
         remote = self.offer(noise(16))
         remote.get(base[2:4]).wait()
         self.assertEqual(base.tobytes(), bytes(16) + noise(16) + bytes(16))
         for view in (base[::3], base[:2].T, base[3:1:-1], base[:2, ::-1]):
-            self.assertRaisesRegex(gpuwire.ArgumentError, "not contiguous", remote.get, view)
+            base[:] = 0
+            remote.get(view).wait()
+            self.assertEqual((view.tobytes(), int(base.sum())), (noise(16), sum(noise(16))))
+            self.assertRaisesRegex(ValueError, "not contiguous", remote.get, view, [(0, 0, 1)])
+
+    def test_random_views_cross_in_a_set(self):
+        xp, chance = self.xp, random.Random(5)
+
+        def view_of(shape, dtype):
+            """Gives a base of noise, and the function that takes a view of this shape of it."""
+            order = chance.sample(range(len(shape)), len(shape))
+            steps = [chance.choice((1, 1, 1, 2, -1, -3)) for _ in shape]
+            sizes = [shape[axis] * abs(steps[axis]) for axis in order]
+            data = noise(math.prod(sizes) * xp.dtype(dtype).itemsize, chance.random())
+            back = [order.index(axis) for axis in range(len(shape))]
+            slices = tuple(slice(None, None, step) for step in steps)
+            base = xp.asarray(need("numpy").frombuffer(data, dtype)).reshape(sizes)
+            return base, lambda array: array.transpose(back)[slices]
+
+        for transport, put in itertools.product(("auto", "tcp"), (False, True)):
+            self.pair(transport=transport)
+            shapes = [[chance.randint(1, 4) for _ in range(chance.randint(1, 7))] for _ in range(40)]
+            kinds = [(shape, chance.choice(("uint8", "int16", "int64"))) for shape in shapes]
+            sources, destinations = ([view_of(*kind) for kind in kinds] for _ in range(2))
+            expected = [base.copy() for base, _ in destinations]
+            for model, (_, view), (base, source) in zip(expected, destinations, sources):
+                view(model)[...] = source(base)
+            near, far = (
+                {str(index): view(base) for index, (base, view) in enumerate(side)}
+                for side in ((sources, destinations) if put else (destinations, sources))
+            )
+            self.owner.expose_tensors("set", far, "rw")
+            remote = self.peer.lookup_tensors("set")
+            (remote.put if put else remote.get)(near).wait()
+            for model, (base, _) in zip(expected, destinations):
+                self.assertEqual(base.tobytes(), model.tobytes())
 
     def test_indices_are_arrays_of_any_stride(self):
         xp, near = self.xp, bytearray(8)
@@ -104,11 +141,16 @@ class TorchCases(Case):
         base = torch.zeros(6, 8, dtype=torch.uint8, device=self.device)
         remote.get(base[2:4].unsqueeze(1)).wait()
         self.assertEqual(self.bytes_of(base), bytes(16) + noise(16) + bytes(16))
+        for view in (base[::3], base[:2].T):
+            remote.get(view).wait()
+            self.assertEqual(self.bytes_of(view), noise(16))
+        self.offer(twice := bytearray(16)).put(self.random(8).expand(2, 8)).wait()
+        self.assertEqual(twice, noise(8) * 2)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             sparse = torch.ones(4).to_sparse()
         for tensor, cause in (
-            *((view, "not contiguous") for view in (base[::3], base[:2].T, base[0].expand(2, 8))),
+            (base[0].expand(2, 8), "share memory"),
             (torch.ones(2, dtype=torch.complex64, device=self.device).conj(), "resolve_conj"),
             (torch.ones(4, device="meta"), "meta"),
             (sparse, "sparse"),
@@ -116,7 +158,7 @@ class TorchCases(Case):
         ):
             self.assertRaisesRegex(gpuwire.ArgumentError, cause, remote.get, tensor)
 
-    def test_a_set_moves_dense_tensors_only_between_equal_strides(self):
+    def test_a_set_moves_between_any_strides_and_equal_ones_are_one_run(self):
         torch = self.torch
         for number, order in enumerate(orders := list(itertools.permutations(range(3)))):
             far = self.random(27, number).view(3, 3, 3).permute(order).unsqueeze(1)
@@ -124,13 +166,32 @@ class TorchCases(Case):
             remote = self.peer.lookup_tensors(str(number))
             for other in orders:
                 near = self.random(27, 9).view(3, 3, 3).permute(other).unsqueeze(1)
-                if other == order:
-                    remote.get({"w": near}).wait()
-                    self.assertTrue(torch.equal(near, far))
-                else:
-                    self.assertRaisesRegex(ValueError, "memory format", remote.get, {"w": near})
-        gaps = {"w": self.random(54).view(3, 1, 3, 6)[..., ::2]}
-        self.assertRaisesRegex(ValueError, "not contiguous", remote.get, gaps)
+                (request := remote.get({"w": near})).wait()
+                self.assertTrue(torch.equal(near, far))
+                self.assertEqual(request.info.runs == 1, other == order)
+        base = self.random(54).view(3, 1, 3, 6)
+        between = base[..., 1::2].clone()
+        remote.get({"w": base[..., ::2]}).wait()
+        self.assertTrue(torch.equal(base[..., ::2], far) and torch.equal(base[..., 1::2], between))
+
+    def test_a_model_crosses_between_memory_formats(self):
+        torch = self.torch
+        trainer, worker = (torch.nn.Conv2d(3, 8, 3, device=self.device) for _ in range(2))
+        self.owner.expose_tensors("model", trainer.to(memory_format=torch.channels_last).state_dict())
+        self.peer.lookup_tensors("model").get(worker.state_dict()).wait()
+        self.assertTrue(torch.equal(trainer.weight, worker.weight))
+
+    def test_the_columns_of_a_fused_tensor_are_filled_apart(self):
+        far = {name: self.random(64, name).view(8, 8) for name in "qkv"}
+        fused = self.random(192).view(8, 24)
+        self.owner.expose_tensors("set", far)
+        self.peer.lookup_tensors("set").get(dict(zip("qkv", fused.split(8, 1)))).wait()
+        self.assertTrue(self.torch.equal(fused, self.torch.cat(list(far.values()), 1)))
+
+    def test_a_storage_moves_whole(self):
+        far, near = self.random(64).clone().view(8, 8).T, self.random(64, 2).clone().view(8, 8).T
+        self.offer(far.untyped_storage()).get(near.untyped_storage()).wait()
+        self.assertTrue(self.torch.equal(near, far))
 
     def stale(self, request, *arguments):
         """A peer on this host reaches the memory unseen, and finds out within a moment."""

@@ -53,7 +53,8 @@ class NumPy(framework_cases.ArrayCases):
         array, remote = self.xp.zeros((2, 2), "float32"), self.offer(bytearray(range(16)))
         remote.get(Hidden(array)).wait()
         self.assertEqual(array.tobytes(), bytes(range(16)))
-        self.assertRaisesRegex(ValueError, "not contiguous", remote.get, Hidden(array.T))
+        remote.get(Hidden(array.T)).wait()
+        self.assertEqual(array.T.tobytes(), bytes(range(16)))
         array.flags.writeable = False
         self.assertRaises(gpuwire.AccessError, remote.get, Hidden(array))
 

@@ -205,9 +205,13 @@ class Streams(Case):
         request = layout.put([0], [0])
         self.assertRaises(gpuwire.PendingError, request.wait, 0.05)
         interface["stream"] = 1
-        self.assertRaisesRegex(gpuwire.ArgumentError, "current streams", layout.put, [0], [0])
+        both = layout.put([0], [0])
+        self.assertRaises(gpuwire.PendingError, both.wait, 0.05)
+        with self.assertRaisesRegex(gpuwire.ArgumentError, "current streams"):
+            layout.put([0], [0], before=gpuwire.CURRENT)
         go()
         request.wait()
+        both.wait()
         self.assertEqual(self.far.read(), b"\3" * 4096)
 
     def test_a_stream_waits_for_a_transfer(self):
@@ -221,5 +225,8 @@ class Streams(Case):
     def test_the_interface_is_honoured(self):
         self.interface["data"] = (self.near.address, True)
         self.assertRaises(gpuwire.AccessError, self.remote.get, self.array)
-        self.interface["strides"] = (8,)
-        self.assertRaisesRegex(ValueError, "not contiguous", self.remote.put, self.array)
+        self.near.write(noise(4096))
+        self.interface.update(shape=(512,), strides=(8,), typestr="|u1")
+        self.offer(far := bytearray(512)).put(self.array).wait()
+        self.assertEqual(far, noise(4096)[::8])
+        self.assertRaisesRegex(ValueError, "not contiguous", self.node.register, self.array)

@@ -5,7 +5,6 @@ import array
 import json
 import pickle
 import select
-import sys
 import threading
 
 from support import LIMIT_S, Case, noise, wait_for
@@ -46,16 +45,17 @@ class Tensors(Case):
 
     def test_a_mismatch_names_the_tensor_and_nothing_moves(self):
         self.owner.expose_tensors("set", {"a": b"aaaa", "b": b"bbbb"})
-        remote, first = self.peer.lookup_tensors("set"), bytearray(4)
+        remote, room = self.peer.lookup_tensors("set"), bytearray(8)
+        first = memoryview(room)[:4]
         for name, tensor, cause in (
             ("b", array.array("i", [0]), r"'b': it is int32 \(1,\) here, and uint8 \(4,\)"),
             ("c", bytearray(4), "'c': .* none of that name"),
-            ("b", first, "'b': it shares memory with 'a' here"),
+            ("b", memoryview(room)[2:6], "'b': it shares memory with 'a' here"),
             ("b", memoryview(bytearray(8))[::2], "'b': .* not contiguous"),
             ("b", bytes(4), "read-only"),
         ):
             self.assertRaisesRegex(gpuwire.Error, cause, remote.get, {"a": first, name: tensor})
-        self.assertEqual(first, bytes(4))
+        self.assertEqual(room, bytes(8))
 
     def test_nested_names_are_joined_by_dots(self):
         self.owner.expose_tensors("set", {"model": {"a": b"aa"}, "state": {0: {"b": b"bb"}}})
@@ -81,15 +81,31 @@ class Tensors(Case):
         request.wait()
         self.assertEqual((near["b"], request.info.nbytes), (b"tied", 4))
 
-    def test_two_sources_never_go_to_one_place(self):
+    def test_weights_may_be_tied_on_one_side_only(self):
         tied, apart = bytearray(b"tied"), {"a": bytearray(4), "b": bytearray(4)}
         self.owner.expose_tensors("tied", dict.fromkeys("ab", tied), "rw")
         self.owner.expose_tensors("apart", apart, "rw")
         remote, near = self.peer.lookup_tensors("tied"), {"a": bytearray(4), "b": bytearray(4)}
-        self.assertRaisesRegex(ValueError, "'b': .* with 'a' at the peer", remote.put, near)
         remote.get(near).wait()
         self.peer.lookup_tensors("apart").put(dict.fromkeys("ab", tied)).wait()
         self.assertEqual([*near.values(), *apart.values()], [b"tied"] * 4)
+        remote.put({"a": b"same", "b": bytearray(b"same")}).wait()
+        one = bytearray(4)
+        self.peer.lookup_tensors("apart").get(dict.fromkeys("ab", one)).wait()
+        self.assertEqual((tied, one), (b"same", b"tied"))
+
+    def test_tied_weights_are_not_filled_from_sources_that_differ(self):
+        self.owner.expose_tensors("tied", dict.fromkeys("ab", bytearray(4)), "rw")
+        self.owner.expose_tensors("apart", apart := {"a": b"aaaa", "b": b"bbbb"})
+        self.assertRaises(gpuwire.VerifyError, self.peer.lookup_tensors("tied").put(apart).wait)
+        get = self.peer.lookup_tensors("apart").get(dict.fromkeys("ab", bytearray(4)))
+        self.assertRaises(gpuwire.VerifyError, get.wait)
+
+    def test_a_tied_weight_may_be_missing_at_the_peer(self):
+        self.owner.expose_tensors("set", {"embedding": b"tied"})
+        near = dict.fromkeys(("head", "embedding"), bytearray(4))
+        self.peer.lookup_tensors("set").get(near).wait()
+        self.assertEqual(near["head"], b"tied")
 
     def test_a_tensor_and_a_view_of_its_start_cross(self):
         far, near = noise(8), bytearray(8)
@@ -117,24 +133,29 @@ class Tensors(Case):
             old.get({"a": bytearray(3)}).wait()
 
     def test_a_bad_description_is_refused(self):
-        def described(**fields):
-            tensor = {"shape": [4], "dtype": "uint8", "nbytes": 4, "region": "x", "at": 0}
-            tensors = {"a": list((tensor | {"order": []} | fields).values())}
-            return json.dumps({"format": "gpuwire tensors 2", "tensors": tensors}).encode()
+        def described(**changes):
+            fields = {"format": "gpuwire tensors 2", "regions": [["x", 4, 0]], "names": ["a"]}
+            fields |= {"forms": [[[4], [1], 1, "uint8"]], "form": [0], "region": [0], "offset": [0]}
+            return json.dumps(fields | changes).encode()
 
         self.owner.expose("x", bytes(4))
         with self.owner.expose("set", described(later="a field of a later version")):
             self.assertEqual(self.peer.lookup_tensors("set").specs["a"].shape, (4,))
+        forms = ([[-1], [1], 1, "a"], [4, [1], 1, "a"], [[4], [], 1, "a"], [[4], [1], 1, "\x1b[J"])
         for data in (
             *(pickle.dumps({"a": 1}), b"[" * 100_000, b"[]", b"\xff", bytes((256 << 20) + 1)),
-            *(described(shape=[-1]), described(shape=4), described(dtype="\x1b[2J")),
-            *(described(nbytes=5), described(region=""), described(region=["x"])),
-            *(described(at=-1), described(order=1), described(order=["0"])),
+            *(described(forms=[form]) for form in forms),
+            *(described(regions=regions) for regions in ([], [["x", 5, 0]], [["x", 4, -1]], [4])),
+            *(described(form=[1]), described(region=[1]), described(offset=[-1])),
+            *(described(offset=[]), described(offset=["0"]), described(names=[1])),
         ):
             with self.owner.expose("set", data), self.assertRaisesRegex(ValueError, "not a set"):
                 self.peer.lookup_tensors("set")
+        with self.owner.expose("set", described(offset=[1])):
+            outside = self.peer.lookup_tensors("set")
+            self.assertRaises(gpuwire.ArgumentError, outside.get, {"a": bytearray(4)})
 
-    def test_the_request_ends_only_when_every_part_has(self):
+    def test_a_pull_can_be_cancelled_or_time_out(self):
         self.stalled()
         near = {"a": bytearray(8), "b": bytearray(8)}
         request = self.set.get(near)
@@ -179,43 +200,45 @@ class Tensors(Case):
         self.resume()
         self.peer.notify(fence=True).wait()
 
-    def test_the_event_comes_only_once_every_part_has_ended(self):
-        self.stalled()
-        request = self.set.get({"a": bytearray(8), "b": bytearray(8)}, report=True, tag=3)
-        gpuwire._native.cancel(request._parts[-1])  # as if the others had copies still to drain
-        self.assertRaises(gpuwire.PendingError, self.node.next_event, 0.05)
-        self.resume()
-        info = self.node.next_event(LIMIT_S).info
-        self.assertEqual((info.tag, info.nbytes, request.done()), (3, 16, True))
-
-    def test_a_full_queue_cancels_the_tensors_that_were_posted(self):
-        self.stalled(max_requests=2)
-        near = {"a": bytearray(8), "b": bytearray(8)}
-        first = self.set.get({"a": bytearray(8)})
-        self.assertRaises(gpuwire.BusyError, self.set.get, near, report=True)
-        self.assertEqual(self.node.counters().errors, 1)
-        self.resume()
-        first.wait()
-        self.assertRaises(gpuwire.PendingError, self.node.next_event, 0)
-        self.set.get(near).wait()
-
-    def test_a_prepared_pull_does_not_give_up_the_gil_for_each_tensor(self):
-        """Counts the calls that might: with a thread beside it, each costs a switch interval."""
+    def test_a_set_is_one_request(self):
+        self.pair(max_requests=1)
         self.owner.expose_tensors("set", tensors(1))
-        prepared, calls = self.peer.lookup_tensors("set").prepare(tensors(2)), []
+        prepared = self.peer.lookup_tensors("set").prepare(tensors(2))
+        before = self.node.counters().requests
+        prepared.get().wait()
+        self.assertEqual(self.node.counters().requests, before + 1)
 
-        def count(_frame, event, function):
-            if event == "c_call" and function.__module__ == "gpuwire._native":
-                calls.append(function.__name__)
+    def test_neighbours_share_a_region_and_a_gap_is_not_exposed(self):
+        room = memoryview(noise(1000))
+        parts = {str(start): room[start : start + 10] for start in range(0, 1000, 10)}
+        del parts["500"]
+        self.owner.expose_tensors("set", parts)
+        remote = self.peer.lookup_tensors("set")
+        self.assertEqual([each.nbytes for each in remote._remotes], [500, 490])
+        near = {name: bytearray(10) for name in parts}
+        remote.get(near).wait()
+        self.assertEqual(near, parts)
 
-        ended = self.node.counters().requests + 299
-        self.addCleanup(sys.setprofile, None)
-        sys.setprofile(count)
-        request = prepared.get()
-        wait_for(lambda: self.node.counters().requests == ended)
-        request.wait()
-        sys.setprofile(None)
-        self.assertIn(len([name for name in calls if name != "counters"]), range(2, 10), calls)
+    def test_a_set_is_replaced_in_one_step(self):
+        first = bytearray(b"\0" * 8)
+        self.owner.expose_tensors("set", {"a": first})
+        old = self.peer.lookup_tensors("set")
+        self.assertRaises(gpuwire.Error, self.owner.expose_tensors, "set", {"a": bytes(8)})
+
+        def replace():
+            for version in range(1, 100):
+                self.owner.expose_tensors("set", {"a": bytes([version]) * 8}, replace=True)
+
+        replacing = threading.Thread(target=replace)
+        replacing.start()
+        while replacing.is_alive():
+            self.assertEqual(list(self.peer.lookup_tensors("set").specs), ["a"])
+        near = {"a": bytearray(8)}
+        self.peer.lookup_tensors("set").get(near).wait()
+        self.assertEqual((near["a"], self.peer.names()), (bytes([99]) * 8, ["set"]))
+        with self.assertRaises(gpuwire.StaleError):
+            old.get(near).wait()
+        first.clear()  # refused while it is registered
 
     def test_events_may_be_read_while_another_thread_posts(self):
         self.owner.expose_tensors("set", {"a": b"aa", "b": b"bbb"})
@@ -230,6 +253,6 @@ class Tensors(Case):
         infos = [self.node.next_event(LIMIT_S).info for _ in range(500)]
         poster.join()
         self.assertEqual(
-            [(info.tag, info.nbytes, info.error) for info in infos],
+            sorted((info.tag, info.nbytes, info.error) for info in infos),
             [(tag, 5, None) for tag in range(500)],
         )
