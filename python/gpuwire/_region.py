@@ -14,7 +14,7 @@ from ._handle import Child
 from ._memory import Memory, contiguous_memory
 from ._streams import CURRENT, NO_ORDER, Order, gpu_place, resolve
 from ._time import while_busy
-from ._torch import ANCHORS_A_REGION, Anchor, Models, pinned_for
+from ._torch import TENSORS_A_REGION, Anchor, Models, pinned_for
 
 if TYPE_CHECKING:
     from ._node import Node
@@ -102,15 +102,14 @@ def register(
     memory = memories[0]
     readonly = readonly or memory.readonly
     start = end = memory.address + memory.form.low
-    anchors, guards = [], {models.guard} if models and memory.tensor is not None else set()
+    anchor = None if memory.tensor is None else Anchor(models)
     for each in memories:
-        end = max(end, each.address + each.form.high)
-        if each.tensor is not None:
-            anchors.append(Anchor(each.tensor, each.address + each.form.high, models))
-            guards.update(anchors[-1].guards)
-    kept = ([each.owner for each in memories], anchors)
-    where = (start, end - start, place)
-    region = Region(node, _native.register(node._handle, *where, readonly, kept, (*sorted(guards),)))
+        end = max(end, stop := each.address + each.form.high)
+        if anchor:
+            anchor.add(each.tensor, stop)
+    kept = ([each.owner for each in memories], anchor)
+    where, guards = (start, end - start, place), tuple(sorted(anchor.guards)) if anchor else ()
+    region = Region(node, _native.register(node._handle, *where, readonly, kept, guards))
     region._readonly, region._start = readonly, start
     if region._place != HOST:
         gpu = region._place
@@ -144,7 +143,7 @@ def _touching(memories: Mapping[str, Memory]) -> Iterator[list[_Span]]:
     for span in spans:
         memory = memories[span[2]]
         kind = (memory.on_device, memory.readonly, memory.streams, memory.tensor is None)
-        if span[0] > end or kind != last_kind or (len(run) == ANCHORS_A_REGION and not kind[3]):
+        if span[0] > end or kind != last_kind or (len(run) == TENSORS_A_REGION and not kind[3]):
             if run:
                 yield run
             run, end, last_kind = [], 0, kind

@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import gc
 import os
 import re
 import time
@@ -30,6 +31,18 @@ if TYPE_CHECKING:
 
 PART_OF_A_SET = re.compile(r"tensors/[0-9a-f]{16}/[0-9]+")
 _DEEPEST = 32
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """A large set makes many objects and no garbage. Collecting meanwhile would double the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _named(name: str, error: Exception) -> Exception:
@@ -117,6 +130,7 @@ class TensorSet(Closing):
             raise
         self.specs = manifest.specs()
 
+    @_without_collections()
     def _expose_each(self, tensors: Mapping[str, object], access: Access, after: object) -> Manifest:
         # New each time, so that a peer never mixes two sets that had the same name.
         prefix = f"tensors/{os.urandom(8).hex()}"
@@ -212,6 +226,7 @@ class RemoteTensors(Closing):
                 raise refusal(f"tensor {name!r}: the peer's set has none of that name")
         return {name: memories[name] for name in pairs.values()}
 
+    @_without_collections()
     def _prepare(self, tensors: Mapping[str, object], models: Models, ways: Sequence[bool]) -> TensorList:
         manifest, node = self._manifest, self._source._node
         memories = self._match(_describe(tensors))

@@ -24,11 +24,10 @@ from ._errors import BusyError, make_error, refusal
 
 Start = tuple[int, int]  # a tensor's storage, and its offset there
 
-_FREEING_METHODS = ("resize_", "_share_fd_cpu_", "_share_filename_cpu_")
-_ANCHORS = "_gpuwire_anchors"
+_SHARING_METHODS = ("_share_fd_cpu_", "_share_filename_cpu_")
 _MOST_FOLLOWED = 3
-# An anchor has a guard for its storage, and two for each tensor that it follows.
-ANCHORS_A_REGION = (_native.MAX_GUARDS - 1) // (1 + 2 * _MOST_FOLLOWED)
+# A tensor has a guard for its storage, and two for each tensor that is followed for it.
+TENSORS_A_REGION = (_native.MAX_GUARDS - 1) // (1 + 2 * _MOST_FOLLOWED)
 
 
 class StorageInUse(BusyError, RuntimeError):
@@ -93,13 +92,14 @@ class Models:
         torch = sys.modules.get("torch")
         if torch and (given := [each for each in tensors if isinstance(each, torch.Tensor)]):
             with torch._C.DisableTorchFunction():
-                self._search(torch.nn, set(map(_start, given)))
+                self._search(torch.nn, given)
 
-    def _search(self, nn: Any, starts: set[Start]) -> None:
+    def _search(self, nn: Any, given: list[Any]) -> None:
         objects = gc.get_objects()
         wanted = (nn.Parameter, nn.Module)
         kinds = {kind for kind in set(map(type, objects)) if issubclass(kind, wanted)}
-        for each in [each for each in objects if type(each) in kinds]:
+        starts = set(map(_start, given)) if kinds else ()
+        for each in [each for each in objects if type(each) in kinds] if kinds else ():
             if isinstance(each, nn.Parameter):
                 if _start(each) in starts:
                     self.originals.setdefault(_start(each), []).append(each)
@@ -118,57 +118,80 @@ class Models:
             self._replaced.value = 1
 
 
-def _refuse(storage: Any, method: str, pid: int, *arguments: Any) -> Any:
-    if os.getpid() != pid or (method != "resize_" and storage.is_shared()):
-        return getattr(type(storage), method)(storage, *arguments)
-    action = "resized" if method == "resize_" else "moved to shared memory"
-    raise StorageInUse(
-        errno.EBUSY,
-        f"the tensor's storage cannot be {action} while gpuwire has it registered: first close its"
-        " region, set or list, and wait for its requests",
-    )
+class _Hold(list[None]):
+    """Stands in for a storage's resize_, and has an item for each use by a region."""
+
+    __slots__ = ("pid", "storage", "was_resizable")
+    pid: int
+    storage: Any
+    was_resizable: bool
+
+    def refuse(self, method: str, *arguments: Any) -> Any:
+        if os.getpid() != self.pid or (method != "resize_" and self.storage.is_shared()):
+            return getattr(type(self.storage), method)(self.storage, *arguments)
+        action = "resized" if method == "resize_" else "moved to shared memory"
+        raise StorageInUse(
+            errno.EBUSY,
+            f"the tensor's storage cannot be {action} while gpuwire has it registered: first close"
+            " its region, set or list, and wait for its requests",
+        )
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.refuse("resize_", *arguments)
 
 
 class Anchor:
-    """Lives as long as the region. Meanwhile whatever would free the storage's memory raises."""
+    """Lives as long as a region. Meanwhile whatever would free its tensors' memory raises.
 
-    def __init__(self, tensor: Any, end: int, models: Models | None) -> None:
-        fields, storage = _fields(), tensor.untyped_storage()
+    A set may have a million tensors, so this makes as few objects for each as it can.
+    """
+
+    def __init__(self, models: Models | None) -> None:
+        self._holds: list[_Hold] = []
+        self._kept: list[object] = [models]
+        self._originals = models.originals if models else {}
+        self._fields, self._pid = _fields(), os.getpid()
+        self.guards = {models.guard} if models else set()  # addresses of words that must not change
+
+    def add(self, tensor: Any, end: int) -> None:
+        fields, storage = self._fields, tensor.untyped_storage()
         if end > storage.data_ptr() + storage.nbytes():
             raise refusal(f"the tensor reaches past its storage of {storage.nbytes()} bytes")
         followed = [tensor]
-        if models and models.originals:
-            followed += models.originals.get(_start(tensor), ())
+        if self._originals:
+            followed += self._originals.get(_start(tensor), ())
         if (base := tensor._base) is not None:
             followed.append(base)
-        del followed[_MOST_FOLLOWED:]
-        # torch.utils.swap_tensors refuses a tensor that has a weak reference.
-        self._kept = models, followed, [*map(weakref.ref, followed)]
-        self.guards = [storage._cdata + fields.data]  # the addresses of words that must not change
-        for each in followed:
-            self.guards += each._cdata + fields.storage, each._cdata + fields.storage_offset
+        for each in followed[:_MOST_FOLLOWED]:
+            # torch.utils.swap_tensors refuses a tensor that has a weak reference.
+            self._kept += each, weakref.ref(each)
+            start = each._cdata
+            self.guards.update((start + fields.storage, start + fields.storage_offset))
+        start, attributes, new = storage._cdata, vars(storage), _Hold()
+        self.guards.add(start + fields.data)
 
-        self._storage = storage
-        self._resizable = ctypes.c_bool.from_address(storage._cdata + fields.resizable)
-        attributes = vars(storage)
-        anchors = attributes.setdefault(_ANCHORS, {})
-        # Each notes whether the storage was resizable before the first.
-        anchors[id(self)] = self._resizable.value or next(iter(anchors.values()), False)
-        self._resizable.value = False
-        if len(anchors) == 1:
-            pid = os.getpid()
-            for method in _FREEING_METHODS:
-                attributes[method] = functools.partial(_refuse, storage, method, pid)
+        hold = attributes.setdefault("resize_", new)
+        hold.append(None)
+        self._holds.append(hold)
+        if hold is new:
+            resizable = ctypes.c_bool.from_address(start + fields.resizable)
+            hold.pid, hold.storage, hold.was_resizable = self._pid, storage, resizable.value
+            resizable.value = False
+            for method in () if tensor.is_cuda else _SHARING_METHODS:
+                attributes[method] = functools.partial(hold.refuse, method)
 
-    def __del__(self, key: str = _ANCHORS, methods: Iterable[str] = _FREEING_METHODS) -> None:
+    def __del__(
+        self, methods: Iterable[str] = ("resize_", *_SHARING_METHODS), flag: Any = ctypes.c_bool
+    ) -> None:
         # At exit the module's names may have gone already.
-        attributes = vars(getattr(self, "_storage", self))
-        anchors = attributes.get(key, {})
-        was_resizable = anchors.pop(id(self), None)
-        if was_resizable is not None and not anchors:
-            self._resizable.value = was_resizable
-            for method in methods:
-                attributes.pop(method, None)
+        for hold in self._holds:
+            hold.pop()
+            if not hold:
+                flag.from_address(hold.storage._cdata + self._fields.resizable).value = (
+                    hold.was_resizable
+                )
+                for method in methods:
+                    vars(hold.storage).pop(method, None)
 
 
 def pinned_for(tensors: Iterable[Any]) -> int | None:
