@@ -69,8 +69,9 @@ static int take_plan(gw_request *request, const struct gw_transfer_options *opti
 static int validate_memory(const gw_request *request)
 {
     const gw_region *valid = NULL;
+    bool deferred = request->prepared && request->prepared->validated_by_slice;
 
-    for (size_t i = request->first_pair; i < request->end_pair; i++)
+    for (size_t i = request->first_pair; i < request->end_pair && !deferred; i++)
         gw_region_validate_next(request->prepared->pairs[i].local, GW_END_MAPPINGS, &valid);
     return request->notifies ? gw_exported_regions_validate(request->peer->node, GW_END_MAPPINGS)
                              : 0;

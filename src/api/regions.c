@@ -8,6 +8,7 @@
 #include "core/node/gate.h"
 #include "core/node/node.h"
 #include "core/node/region.h"
+#include "core/node/remote.h"
 #include "core/node/stream_event.h"
 #include "core/node/transport.h"
 #include "core/node/validity.h"
@@ -79,6 +80,15 @@ static void detach_and_release(gw_region *region)
     gw_unlock(node);
 }
 
+/* A node's first region on a GPU says where to map them. That goes on while more are registered. */
+static void warm_up_remotes_locked(const gw_node *node, enum gw_memory kind)
+{
+    GW_EACH (gw_remote, remote, &node->remotes, link) {
+        if (kind != GW_MEMORY_HOST && remote->target->device.kind == kind)
+            gw_target_warm_up(remote->target);
+    }
+}
+
 int gw_register(gw_node *node, void *memory, uint64_t length,
                 const struct gw_region_options *options, gw_region **region)
 {
@@ -110,8 +120,11 @@ int gw_register(gw_node *node, void *memory, uint64_t length,
     }
     gw_lock(node);
     made->id = ++node->last_region_id;
+    bool first_of_its_kind = node->latest_device[placement.device.kind].kind == GW_MEMORY_AUTO;
     node->latest_device[placement.device.kind] = placement.device;
     gw_dlist_append(&node->regions, &made->link);
+    if (first_of_its_kind)
+        warm_up_remotes_locked(node, placement.device.kind);
     gw_unlock(node);
     *region = made;
     return 0;

@@ -14,16 +14,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool warm_up_locked(struct gw_target *target)
-{
-    bool under_way = false;
-
-    GW_EACH_TRANSPORT (ops, target->peer->transports) {
-        under_way |= ops->warm_up && ops->warm_up(target);
-    }
-    return under_way;
-}
-
 static int check_request(const char *const *names, size_t count, unsigned flags, int timeout_ms)
 {
     if (flags & ~(unsigned)GW_LOOKUP_WAIT)
@@ -62,7 +52,7 @@ static int look_up(gw_peer *peer, const char *const *names, size_t count, unsign
         remotes[i] = made[i];
         made[i]->target = targets[i];
         gw_dlist_append(&node->remotes, &made[i]->link);
-        warm_up_locked(targets[i]);
+        gw_target_warm_up(targets[i]);
     }
     gw_unlock(node);
     free(targets);
@@ -90,7 +80,7 @@ int gw_lookup(gw_peer *peer, const char *name, int timeout_ms, gw_remote **remot
     if (status || (status = look_up(peer, &name, 1, 0, deadline, remote)))
         return status;
     gw_lock(peer->node);
-    while (warm_up_locked((*remote)->target) && gw_wait_locked(peer->node, deadline))
+    while (gw_target_warm_up((*remote)->target) && gw_wait_locked(peer->node, deadline))
         continue;
     gw_unlock(peer->node);
     return 0;

@@ -48,6 +48,8 @@ struct gw_batch {
     bool sums;
     /* Optional: the pieces, on the device already. `pieces`, `count` and `strided` are not read. */
     const struct gw_table *table;
+    /* Optional, with a kernel and no staging buffer: two or more, in place of `pieces`. */
+    const struct gw_segment *segments;
 };
 
 /*

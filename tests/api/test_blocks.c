@@ -320,6 +320,40 @@ static void withdrawn_region_fails_only_the_requests_that_name_it(void)
     }
 }
 
+/* So many regions are validated slice by slice, and not by the post. */
+static void list_over_many_regions_notices_a_stale_one(void)
+{
+    enum { PAIRS = 300, PART = 64 };
+    static uint64_t words[PAIRS];
+    static struct gw_block blocks[PAIRS];
+    struct side *user = link_new((size_t)PAIRS * PART, NULL);
+    gw_request *request;
+    gw_list *list;
+
+    for (size_t i = 0; i < PAIRS; i++) {
+        const struct gw_guard guard = {&words[i], words[i]};
+        struct gw_region_options options = {sizeof options, .guards = &guard, .guard_count = 1};
+        blocks[i] =
+            (struct gw_block){.remote = user->remote, .remote_offset = i * PART, .length = PART};
+        assert_ok(gw_register(user->node, user->buffer->memory + i * PART, PART, &options,
+                              &blocks[i].local));
+    }
+    assert_ok(gw_prepare_blocks(blocks, PAIRS, &list));
+    model(GET, user, 0, user->buffer->length);
+    assert_ok(gw_get_list(list, NULL, &request));
+    assert_ends(request, 0);
+    assert_buffers(user);
+
+    buffer_randomise(user->buffer);
+    words[PAIRS - 1]++;
+    for (int round = 0; round < 2; round++) {
+        int status = gw_get_list(list, NULL, &request);
+        assert_status(status ? status : gw_wait(request, PATIENCE_MS), -ESTALE);
+        assert_mentions(gw_last_error(), "moved");
+    }
+    assert_buffer(buffer_part(user->buffer, (size_t)(PAIRS - 1) * PART, PART));
+}
+
 static const struct test tests[] = {
     TEST(random_plans, .pairs = ALL_PAIRS),
     TEST(one_plan_may_mix_host_and_gpu_regions, .needs = A_GPU),
@@ -327,7 +361,10 @@ static const struct test tests[] = {
     TEST(bad_block_is_refused_and_nothing_moves, .only = ONCE),
     TEST(dense_dimensions_in_any_order_are_one_run),
     TEST(withdrawn_region_fails_only_the_requests_that_name_it, .pairs = LIKE_PAIRS),
+    TEST(list_over_many_regions_notices_a_stale_one, .pairs = LIKE_PAIRS),
 
+    TEST(list_over_many_regions_notices_a_stale_one, .pairs = GPU_GPU, .needs = ACROSS,
+         .only = LOCAL),
     TEST(random_plans, .pairs = GPU_GPU, .needs = NO_KERNEL, .only = "tcp"),
     TEST(random_plans, .pairs = ALL_PAIRS, .needs = ACROSS, .only = LOCAL),
     TEST(random_plans, .pairs = GPU_PAIRS, .needs = ACROSS | NO_KERNEL, .only = LOCAL),

@@ -9,7 +9,7 @@ function(add_unit_program name)
   add_dependencies(unit_tests unit_${name})
 endfunction()
 
-foreach(name address codec escape gid hash ptx rate scatter sized timers wire)
+foreach(name address codec escape gid hash plan ptx rate ready request scatter sized timers wire)
   add_unit_program(${name})
   add_test(NAME unit.${name} COMMAND unit_${name})
   set_tests_properties(unit.${name} PROPERTIES LABELS unit TIMEOUT 120)

@@ -59,6 +59,16 @@ int gw_target_pack(gw_region *region, gw_peer *peer, void **bytes, size_t *size)
     return made || status ? status : gw_fail_memory();
 }
 
+bool gw_target_warm_up(struct gw_target *target)
+{
+    bool under_way = false;
+
+    GW_EACH_TRANSPORT (ops, target->peer->transports) {
+        under_way |= ops->warm_up && ops->warm_up(target);
+    }
+    return under_way;
+}
+
 void gw_target_release(struct gw_target *target)
 {
     if (--target->references)

@@ -41,6 +41,9 @@ int gw_target_pack(gw_region *region, gw_peer *peer, void **bytes, size_t *size)
 /* Reads that, and gives a reference. */
 int gw_target_unpack(gw_peer *peer, struct gw_reader *description, struct gw_target **target);
 
+/* Starts what a first transfer would wait for. True while that is under way. */
+bool gw_target_warm_up(struct gw_target *target);
+
 void gw_target_release(struct gw_target *target);
 
 int gw_on_revoke(gw_peer *peer, struct gw_reader *message);

@@ -90,19 +90,37 @@ static bool in_same_allocation(const gw_region *a, const gw_region *b)
            a->allocation == b->allocation;
 }
 
+static const char *failure_of(const gw_region *region, enum gw_mappings which,
+                              const gw_region **valid)
+{
+    const char *why = guards_failure(region);
+
+    if (!why && !(*valid && in_same_allocation(region, *valid)))
+        why = ids_failure(region, which);
+    if (!why)
+        *valid = region;
+    return why;
+}
+
 void gw_region_validate_next(gw_region *region, enum gw_mappings which, const gw_region **valid)
 {
     /* The gate keeps the guards' words alive. */
     if (region == *valid || !gw_region_can_go_stale(region) || !gw_gate_enter(&region->gate))
         return;
-    const char *why = guards_failure(region);
-    if (!why && !(*valid && in_same_allocation(region, *valid)))
-        why = ids_failure(region, which);
+    const char *why = failure_of(region, which, valid);
     gw_gate_leave(&region->gate);
     if (why)
         invalidate(region, why);
-    else
-        *valid = region;
+}
+
+int gw_region_validate_in_use(gw_region *region, const gw_region **valid)
+{
+    const char *why = region == *valid ? NULL : failure_of(region, GW_END_MAPPINGS, valid);
+
+    if (!why)
+        return 0;
+    invalidate(region, why);
+    return gw_fail(-ESTALE, "a local region is stale: %s", why);
 }
 
 void gw_region_validate(gw_region *region, enum gw_mappings which)

@@ -25,6 +25,9 @@ void gw_region_validate(gw_region *region, enum gw_mappings which);
  */
 void gw_region_validate_next(gw_region *region, enum gw_mappings which, const gw_region **valid);
 
+/* The same for a region that a running request holds. Gives -ESTALE, or 0. */
+int gw_region_validate_in_use(gw_region *region, const gw_region **valid);
+
 /* The same for each region that a peer reaches directly, and so without this node seeing it. */
 int gw_exported_regions_validate(gw_node *node, enum gw_mappings which);
 

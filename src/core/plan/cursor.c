@@ -59,6 +59,28 @@ static inline struct gw_piece next_piece(struct gw_cursor *cursor, const struct 
     return piece;
 }
 
+/*
+ * Counts the segments from the cursor on that are pieces as they stand, and fit. A part's last is
+ * left to next_piece, which knows what follows it.
+ */
+static inline size_t count_whole_segments(const struct gw_stretch *stretch,
+                                          const struct gw_cursor *cursor, uint64_t most,
+                                          uint64_t most_bytes, uint64_t *bytes)
+{
+    const struct gw_part *part = &stretch->plan->parts[cursor->part];
+    const struct gw_segment *segments = part->segments + cursor->segment;
+    uint64_t sum = 0;
+    size_t count = 0;
+
+    if (part->dimension_count || cursor->offset || stretch->piece_bytes)
+        most = 0;
+    most = GW_MIN(most, part->segment_count - 1 - cursor->segment);
+    while (count < most && sum + segments[count].length < most_bytes)
+        sum += segments[count++].length;
+    *bytes = sum;
+    return count;
+}
+
 static uint64_t piece_limit(const struct gw_stretch *stretch, uint64_t bytes)
 {
     return stretch->piece_bytes ? GW_MIN(bytes, stretch->piece_bytes) : bytes;
@@ -105,6 +127,16 @@ struct gw_stretch gw_cursor_cut(struct gw_cursor *cursor, const struct gw_plan *
     do {
         entries += 1 + (stretch.end_pair != at.pair + 1);
         stretch.end_pair = at.pair + 1;
+        uint64_t room = GW_MIN(limits.runs - stretch.runs - 1,
+                               limits.entries - GW_MIN(limits.entries, entries + 2));
+        uint64_t bytes;
+        size_t whole =
+            count_whole_segments(&stretch, &at, room, most_bytes - stretch.bytes, &bytes);
+        at.segment += whole;
+        entries += whole;
+        stretch.bytes += bytes;
+        stretch.runs += whole;
+        stretch.pieces += whole;
         struct gw_piece piece = next_piece(&at, plan, stretch.repeats,
                                            piece_limit(&stretch, most_bytes - stretch.bytes),
                                            limits.runs - stretch.runs);
@@ -127,4 +159,30 @@ struct gw_piece gw_stretch_next(struct gw_stretch *rest)
 
     rest->bytes -= piece.length * piece.count;
     return piece;
+}
+
+size_t gw_stretch_list(struct gw_stretch *rest, uint64_t local_base, uint64_t remote_base,
+                       struct gw_piece *pieces)
+{
+    struct gw_piece *piece = pieces;
+
+    for (size_t pair = rest->start.pair; rest->bytes && rest->start.pair == pair; piece++) {
+        const struct gw_segment *segment =
+            &rest->plan->parts[rest->start.part].segments[rest->start.segment];
+        uint64_t bytes;
+        size_t whole = count_whole_segments(rest, &rest->start, SIZE_MAX, rest->bytes, &bytes);
+        for (const struct gw_piece *end = piece + whole; piece < end; piece++, segment++)
+            *piece = (struct gw_piece){local_base + segment->local_offset,
+                                       remote_base + segment->remote_offset,
+                                       segment->length,
+                                       1,
+                                       0,
+                                       0};
+        rest->start.segment += whole;
+        rest->bytes -= bytes;
+        *piece = gw_stretch_next(rest);
+        piece->local += local_base;
+        piece->remote += remote_base;
+    }
+    return (size_t)(piece - pieces);
 }

@@ -59,4 +59,11 @@ static inline uint64_t gw_stretch_total(const struct gw_stretch *stretch)
 /* Takes the first piece off a stretch that has bytes left. Its pair was `rest->start.pair`. */
 struct gw_piece gw_stretch_next(struct gw_stretch *rest);
 
+/*
+ * The same for all the pieces that the stretch has in that pair, and much faster. Adds the two
+ * bases to their offsets, and gives their number.
+ */
+size_t gw_stretch_list(struct gw_stretch *rest, uint64_t local_base, uint64_t remote_base,
+                       struct gw_piece *pieces);
+
 #endif

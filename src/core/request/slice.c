@@ -1,16 +1,17 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* ---- Out ---- */
 #include "core/request/slice.h"
 
 #include "base/clock.h"
 #include "base/dlist.h"
 #include "base/error.h"
 #include "base/piece.h"
+#include "core/node/gate.h"
 #include "core/node/node.h"
 #include "core/node/peer.h"
 #include "core/node/region.h"
 #include "core/node/remote.h"
 #include "core/node/transport.h"
+#include "core/node/validity.h"
 #include "core/plan/cursor.h"
 #include "core/request/barrier.h"
 #include "core/request/prepared.h"
@@ -23,6 +24,8 @@
 #include "memory/memory.h"
 
 #include <stdlib.h>
+
+/* ---- Out ---- */
 
 void gw_intake_open(struct gw_intake *intake, struct gw_ready *ready)
 {
@@ -145,6 +148,19 @@ struct gw_slice *gw_slice_take(struct gw_intake *intake, unsigned directions)
     intake->path.idle = !slice;
     intake->path.directions = directions;
     return slice;
+}
+
+int gw_slice_validate(const struct gw_slice *slice)
+{
+    const gw_region *valid = NULL;
+    int status = 0;
+
+    if (!gw_gate_enter(slice->gate))
+        return gw_fail(-ECANCELED, "the request has failed");
+    for (size_t i = 0; i < slice->pair_count && status == 0; i++)
+        status = gw_region_validate_in_use(slice->pairs[i].local, &valid);
+    gw_gate_leave(slice->gate);
+    return status;
 }
 
 /* ---- Back ---- */

@@ -51,6 +51,9 @@ void gw_intake_open(struct gw_intake *intake, struct gw_ready *ready);
 /* NULL if there is none. The path is then woken when there is. */
 struct gw_slice *gw_slice_take(struct gw_intake *intake, unsigned directions);
 
+/* Without the lock: checks that its local regions are not stale. See `validated_by_slice`. */
+int gw_slice_validate(const struct gw_slice *slice);
+
 /* The peer has answered for the slice, or never heard of it. A failure takes gw_error's message. */
 void gw_slice_finish_locked(struct gw_slice *slice, int status);
 

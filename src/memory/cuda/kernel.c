@@ -70,11 +70,15 @@ static size_t cut_plain(const struct gw_batch *batch, struct gw_kernel_piece *ta
     size_t rows = 0;
 
     for (size_t i = 0; i < batch->count; i++) {
-        const struct gw_piece *piece = &batch->pieces[i];
-        for (uint64_t at = 0; at < piece->length; at += GW_KERNEL_PIECE, rows++)
+        const struct gw_segment run =
+            batch->segments ? batch->segments[i]
+                            : (struct gw_segment){batch->pieces[i].local, batch->pieces[i].remote,
+                                                  batch->pieces[i].length};
+        for (uint64_t at = 0; at < run.length; at += GW_KERNEL_PIECE, rows++)
             if (table)
-                table[rows] = (struct gw_kernel_piece){piece->local + at, piece->remote + at,
-                                                       GW_MIN(piece->length - at, GW_KERNEL_PIECE)};
+                table[rows] =
+                    (struct gw_kernel_piece){run.local_offset + at, run.remote_offset + at,
+                                             GW_MIN(run.length - at, GW_KERNEL_PIECE)};
     }
     return rows;
 }

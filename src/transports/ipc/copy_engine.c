@@ -30,6 +30,8 @@
 #define LAUNCH_PIECES (LAUNCH_BYTES / GW_BATCH_GRAIN)
 #define TABLE_BYTES (16 * LAUNCH_BYTES)
 #define TABLE_PIECES (1 << 20)
+/* Validating a region takes about as long as moving 1 MiB. Past this, the two overlap. */
+#define PAIRS_VALIDATED_AT_POST 256
 /* With no kernel each copy is a driver call of some microseconds. */
 #define LAUNCH_CALLS 256
 #define CALLER_CALLS 4
@@ -83,6 +85,8 @@ struct tables {
     struct gw_table *at[];
 };
 
+static const struct gw_bases no_bases;
+
 static struct engine *engine_of(const gw_node *node, struct gw_device device)
 {
     struct engine *engine = gw_ipc_of(node)->engines->first;
@@ -115,23 +119,21 @@ static struct gw_batch list_pieces(const struct gw_stretch *stretch, const struc
 {
     struct gw_batch batch = {.pieces = pieces, .bytes = stretch->bytes};
 
-    for (struct gw_stretch rest = *stretch; rest.bytes; batch.count++) {
-        const struct gw_bases *own =
-            stretch->repeats ? NULL : &bases[rest.start.pair - stretch->start.pair];
-        struct gw_piece *piece = &pieces[batch.count];
-        *piece = gw_stretch_next(&rest);
-        if (own) {
-            piece->local += (uintptr_t)own->local;
-            piece->remote += (uintptr_t)own->remote;
-        }
-        batch.strided |= piece->count > 1;
+    for (struct gw_stretch rest = *stretch; rest.bytes;) {
+        struct gw_bases own =
+            stretch->repeats ? no_bases : bases[rest.start.pair - stretch->start.pair];
+        batch.count += gw_stretch_list(&rest, (uintptr_t)own.local, (uintptr_t)own.remote,
+                                       pieces + batch.count);
     }
+    batch.strided = stretch->runs > batch.count;
     return batch;
 }
 
-static struct gw_limits table_limits(size_t end_pair)
+static struct gw_limits table_limits(const struct gw_prepared *prepared, size_t end_pair)
 {
-    return (struct gw_limits){TABLE_BYTES, UINT64_MAX, TABLE_PIECES, 0, end_pair, true};
+    uint64_t bytes = prepared->validated_by_slice ? LAUNCH_BYTES : TABLE_BYTES;
+
+    return (struct gw_limits){bytes, UINT64_MAX, TABLE_PIECES, 0, end_pair, true};
 }
 
 static bool limit(struct gw_intake *intake, const gw_request *request, struct gw_limits *limits)
@@ -141,11 +143,11 @@ static bool limit(struct gw_intake *intake, const gw_request *request, struct gw
     size_t pairs = plan->parts->end_pair - plan->parts->first_pair;
     size_t repeats = plan->part_count == 1 && request->route.pair_count == pairs ? pairs : 1;
 
-    *limits = table_limits(limits->end_pair);
+    *limits = table_limits(request->prepared, limits->end_pair);
     if (tables_of(request))
         return true;
     limits->bytes = LAUNCH_BYTES;
-    limits->entries = LAUNCH_PIECES;
+    limits->entries = LAUNCH_PIECES + 1; /* the first pair counts as one */
     if (!engine->has_kernel) {
         limits->entries = LAUNCH_CALLS / repeats;
         limits->runs = GW_MAX(GW_IOV_RUNS / repeats, 1);
@@ -170,18 +172,28 @@ static struct gw_slice *take_slice(struct engine *engine)
     return slice;
 }
 
+/* Its pieces are then the plan's own segments, so they need no listing. */
+static bool is_whole_plain_plan(const struct gw_stretch *stretch)
+{
+    return stretch->repeats && !stretch->plan->strided &&
+           gw_stretch_total(stretch) == stretch->plan->bytes;
+}
+
 static int issue(struct engine *engine, int slot, const struct gw_slice *slice)
 {
-    static const struct gw_bases no_bases;
     const struct gw_stretch *stretch = &slice->stretch;
     const struct tables *tables = tables_of(slice->request);
 
-    int status = gw_mappings_enter(slice);
-    if (status)
+    int status = slice->request->prepared->validated_by_slice ? gw_slice_validate(slice) : 0;
+    if (status || (status = gw_mappings_enter(slice)))
         return status;
-    struct gw_batch batch =
-        tables ? (struct gw_batch){.bytes = stretch->bytes, .table = tables->at[slice->number]}
-               : list_pieces(stretch, engine->bases, engine->pieces);
+    struct gw_batch batch = {.bytes = stretch->bytes, .count = stretch->pieces};
+    if (tables)
+        batch.table = tables->at[slice->number];
+    else if (engine->has_kernel && batch.count > 1 && is_whole_plain_plan(stretch))
+        batch.segments = stretch->plan->parts->segments;
+    else
+        batch = list_pieces(stretch, engine->bases, engine->pieces);
     batch.bases = stretch->repeats ? engine->bases : &no_bases;
     batch.bases_count = GW_MAX(stretch->repeats, 1);
     batch.put = slice->put;
@@ -427,11 +439,14 @@ void gw_copy_engine_prepare(struct gw_prepared *prepared)
         first->remote->device.kind != engine->device.kind)
         return;
     bool whole = plan->part_count == 1 || (bases = await_bases(prepared, engine->device));
+    prepared->validated_by_slice = bases && prepared->pair_count > PAIRS_VALIDATED_AT_POST;
     for (struct gw_cursor cursor = gw_cursor_at(plan, 0); whole && cursor.pair != SIZE_MAX;) {
-        struct gw_stretch stretch = gw_cursor_cut(&cursor, plan, table_limits(first->section_end));
+        struct gw_stretch stretch =
+            gw_cursor_cut(&cursor, plan, table_limits(prepared, first->section_end));
         whole = add_table(engine, &tables, &stretch, bases);
     }
     free(bases);
+    prepared->validated_by_slice &= whole;
     if (whole)
         prepared->transport_state[GW_TRANSPORT_LOCAL] = tables;
     else

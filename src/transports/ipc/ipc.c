@@ -1,5 +1,4 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* ---- A node ---- */
 #include "transports/ipc/ipc.h"
 
 #include "base/clock.h"
@@ -25,6 +24,8 @@
 #include "transports/lanes/lanes.h"
 
 #include <stdlib.h>
+
+/* ---- A node ---- */
 
 static int open_node(gw_node *node, const struct gw_options *options)
 {
@@ -188,7 +189,8 @@ static int route_pairs(const gw_request *request, struct gw_route *route)
     struct gw_ipc_conn *conn = gw_ipc_conn_of(request->peer);
     struct gw_mapping *awaited = NULL;
 
-    if (check_mappings(route, &awaited)) {
+    /* Such a list has tables, which were made from its mappings. */
+    if (!request->prepared->validated_by_slice && check_mappings(route, &awaited)) {
         gw_lanes_route(&conn->lanes, route);
         route->path = GW_PATH_STAGED;
     } else if (awaited) {
