@@ -113,6 +113,21 @@ static gw_request *post(const struct end *end, bool put, enum place local, enum 
     return request;
 }
 
+/* Strided, both up and down, and over two regions of each side. */
+static gw_request *post_blocks(const struct end *end, bool put, enum place place)
+{
+    const struct gw_block blocks[] = {
+        {end->regions[place], end->remotes[place], 200, 300, 4, 0, 1, {{5, 4, 16}}},
+        {end->regions[place], end->remotes[put ? place : READ_ONLY], 400, 4090, 6, 0, 2,
+         .dimensions = {{3, 6, -8}, {2, 32, -64}}},
+    };
+    gw_request *request = NULL;
+
+    checked((put ? gw_put_blocks : gw_get_blocks)(
+        blocks, GW_COUNT(blocks), SIZED(gw_transfer_options, .flags = transfer_flags), &request));
+    return request;
+}
+
 static int finish(gw_request *request)
 {
     struct gw_request_info info = {.size = sizeof info};
@@ -135,6 +150,8 @@ static void transfer_every_way(const struct end *end)
         requests[i] = post(end, i % 2, i / 2 % PLACES, i / 2 / PLACES);
     for (size_t i = 0; i < WAYS; i++)
         works(finish(requests[i]));
+    for (size_t i = 0; i < WAYS / 2; i++)
+        works(finish(post_blocks(end, i % 2, i / 2)));
 }
 
 static void withdraw_in_mid_transfer(const struct end *user, const struct end *owner)
@@ -164,14 +181,19 @@ static void reconnect_in_mid_transfer(struct end *user, const struct end *owner)
 
 static void play(struct end *user, struct end *owner, bool rail_fails)
 {
+    const struct gw_names *listed;
     gw_remote *none;
 
     must(gw_listen(owner->node, "127.0.0.1:0") == 0);
     if (!works(gw_connect(user->node, gw_address(owner->node), NULL, &user->peer)))
         return;
-    for (int place = 0; place < REGIONS; place++)
-        if (!look_up(user, place))
-            return;
+    if (!works(
+            gw_lookup_many(user->peer, names, REGIONS, GW_LOOKUP_WAIT, TIMEOUT_MS, user->remotes)))
+        return;
+    if (works(gw_peer_names(user->peer, TIMEOUT_MS, &listed))) {
+        must(listed->count == REGIONS || !unedited);
+        gw_names_free(listed);
+    }
     checked(gw_lookup(user->peer, NOT_EXPOSED, TIMEOUT_MS, &none));
     if (rail_fails)
         nic_fail_once(0);

@@ -220,7 +220,7 @@ static void enqueue(gw_request *request, struct gw_ready *ready, bool wakes)
 void gw_request_offer(gw_request *request, const struct gw_route *route)
 {
     request->route = *route;
-    request->offered_at = request->progress_at = gw_now();
+    request->progress_at = request->offered_at = gw_now();
     enqueue(request, route->ready, !(request->posting && route->by_poster));
 }
 
