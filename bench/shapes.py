@@ -96,14 +96,18 @@ class Bench:
 
         def series(link: str, tokens: int, heads: int = 8) -> Series:
             work = f"KV cache, 64 tensors, {tokens:,} tokens, {heads} heads of 8"
-            return self.series(work, link, cache | {"do": "kv", "pages": tokens // 16, "heads": heads})
+            return self.series(
+                work, link, cache | {"do": "kv", "pages": tokens // 16, "heads": heads}
+            )
 
         rows, sliced = [], {link: series(link, 2048, 2) for link in ("local", *TCP_LINKS)}
         for link, ours in sliced.items():
             work, whole = f"{ours.work}, {NAMES[link]}", series(link, 512)
             rows.append(Row(work, "<= 1.5x the time of whole pages", ours, 1 / 1.5, [whole]))
         for link in TCP_LINKS:
-            piece = self.series("16 MiB in one piece", link, cache | {"do": "piece", "bytes": 16 * MIB})
+            piece = self.series(
+                "16 MiB in one piece", link, cache | {"do": "piece", "bytes": 16 * MIB}
+            )
             ours = series(link, 128)
             work = f"{ours.work}, {NAMES[link]}"
             rows.append(Row(work, "<= 1.3x the time of one piece", ours, 1 / 1.3, [piece]))

@@ -172,7 +172,11 @@ class Initiator:
         end = time.perf_counter()
         self.end.check()
         steps = {"expose_s": self.exposing, "lookup_s": looked_up - start}
-        return steps | {"prepare_s": ready - looked_up, "pull_s": end - ready, "seconds": end - start}
+        return steps | {
+            "prepare_s": ready - looked_up,
+            "pull_s": end - ready,
+            "seconds": end - start,
+        }
 
     def pull(self, job: Json) -> Json:
         link, tensors = job["link"], self.end.tensors

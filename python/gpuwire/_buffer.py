@@ -19,7 +19,9 @@ class Pointer(Addressed):
         address, shape = operator.index(address), (operator.index(nbytes),)
         if address < 0 or nbytes < 0:
             raise refusal("an address or a length cannot be negative")
-        self._memory = Memory(address, form_of(shape, None, 1, "uint8"), False, owner, on_device=None)
+        self._memory = Memory(
+            address, form_of(shape, None, 1, "uint8"), False, owner, on_device=None
+        )
 
     @property
     def address(self) -> int:

@@ -146,7 +146,9 @@ def _from_torch(tensor: Any) -> Memory:
     if not address and tensor.numel():
         raise refusal(f"this {type(tensor).__name__} has no memory of its own")
     form = _torch_form(tensor.shape, tensor.stride(), tensor.dtype, tensor.element_size())
-    return Memory(address, form, False, tensor, kind != "cpu", _torch_streams_of(kind), True, tensor)
+    return Memory(
+        address, form, False, tensor, kind != "cpu", _torch_streams_of(kind), True, tensor
+    )
 
 
 def _from_storage(storage: Any) -> Memory:
@@ -170,7 +172,9 @@ def _cupy_streams(index: int) -> Callable[[], int]:
 
 def _from_cupy(array: Any) -> Memory:
     form = form_of(array.shape, array.strides, array.itemsize, _type_name(array, ""))
-    return Memory(array.data.ptr, form, False, array, on_device=True, streams=_cupy_streams, framework=True)
+    return Memory(
+        array.data.ptr, form, False, array, on_device=True, streams=_cupy_streams, framework=True
+    )
 
 
 def _from_interface(source: Any, interface: dict[str, Any]) -> Memory:

@@ -179,7 +179,9 @@ def common_order(regions: Iterable[Region]) -> Order:
     """A request follows the current stream of each of its regions, but can hold only one."""
 
     def ambiguous() -> int:
-        raise refusal("the regions are on several GPUs, so no one stream is current: give `before` one")
+        raise refusal(
+            "the regions are on several GPUs, so no one stream is current: give `before` one"
+        )
 
     def agreed() -> int | None:
         handles = {current() for current in currents} - {None}

@@ -86,7 +86,9 @@ def describe_request(fields: NativeInfo) -> RequestInfo:
     done = number != errno.EINPROGRESS
     error = make_error(number, cause) if done and number else None
     route = (TRANSPORTS[transport], PATHS[path], reason)
-    return RequestInfo(done, error, tag, nbytes, *route, nbytes_done, runs, queued / 1e9, moving / 1e9)
+    return RequestInfo(
+        done, error, tag, nbytes, *route, nbytes_done, runs, queued / 1e9, moving / 1e9
+    )
 
 
 def _still_running() -> Error:

@@ -131,7 +131,9 @@ class TensorSet(Closing):
         self.specs = manifest.specs()
 
     @_without_collections()
-    def _expose_each(self, tensors: Mapping[str, object], access: Access, after: object) -> Manifest:
+    def _expose_each(
+        self, tensors: Mapping[str, object], access: Access, after: object
+    ) -> Manifest:
         # New each time, so that a peer never mixes two sets that had the same name.
         prefix = f"tensors/{os.urandom(8).hex()}"
         memories = _describe(tensors)
@@ -212,7 +214,11 @@ class RemoteTensors(Closing):
                 strangers.append(name)
                 continue
             ours, theirs = memory.form, manifest.forms[manifest.form[index]]
-            if ours.shape != theirs.shape or ours.dtype != theirs.dtype or ours.nbytes != theirs.nbytes:
+            if (
+                ours.shape != theirs.shape
+                or ours.dtype != theirs.dtype
+                or ours.nbytes != theirs.nbytes
+            ):
                 raise refusal(
                     f"tensor {name!r}: it is {ours.dtype} {ours.shape} here,"
                     f" and {theirs.dtype} {theirs.shape} at the peer"
@@ -227,7 +233,9 @@ class RemoteTensors(Closing):
         return {name: memories[name] for name in pairs.values()}
 
     @_without_collections()
-    def _prepare(self, tensors: Mapping[str, object], models: Models, ways: Sequence[bool]) -> TensorList:
+    def _prepare(
+        self, tensors: Mapping[str, object], models: Models, ways: Sequence[bool]
+    ) -> TensorList:
         manifest, node = self._manifest, self._source._node
         memories = self._match(_describe(tensors))
         regions: list[Region] = []
@@ -248,7 +256,9 @@ class RemoteTensors(Closing):
                 return self._source.prepare(bytearray(1), ())
             blocks = b"".join(_blocks(puts, places, verified))
             near, far = (tuple(each._handle for each in side) for side in (regions, self._remotes))
-            return SegmentList(node, _native.prepare_blocks(near, far, blocks), common_order(regions))
+            return SegmentList(
+                node, _native.prepare_blocks(near, far, blocks), common_order(regions)
+            )
 
         lists: dict[frozenset[str], SegmentList] = {}
         by_way: dict[bool, SegmentList | tuple[int, str]] = {}
@@ -280,7 +290,9 @@ class RemoteTensors(Closing):
             remote.close()
 
 
-def _check_destinations(put: bool, puts: list[Copy], memories: Mapping[str, Memory]) -> frozenset[str]:
+def _check_destinations(
+    put: bool, puts: list[Copy], memories: Mapping[str, Memory]
+) -> frozenset[str]:
     """Gives the tensors that have to be verified."""
     if put:
         return find_shared(puts, "at the peer")
@@ -297,7 +309,9 @@ def _blocks(
     for (_, _, theirs, ours, name), (local, remote, here, there) in zip(puts, places):
         flags = _native.VERIFY if name in verified else 0
         if ours.dense and ours.strides == theirs.strides:
-            yield pack_block(local, remote, here + ours.low, there + ours.low, ours.nbytes, (), flags)
+            yield pack_block(
+                local, remote, here + ours.low, there + ours.low, ours.nbytes, (), flags
+            )
             continue
         blocks = tensor_blocks(ours.shape, ours.itemsize, ours.strides, theirs.strides)
         for near, far, length, dimensions in blocks:

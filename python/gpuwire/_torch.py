@@ -187,9 +187,9 @@ class Anchor:
         for hold in self._holds:
             hold.pop()
             if not hold:
-                flag.from_address(hold.storage._cdata + self._fields.resizable).value = (
-                    hold.was_resizable
-                )
+                flag.from_address(
+                    hold.storage._cdata + self._fields.resizable
+                ).value = hold.was_resizable
                 for method in methods:
                     vars(hold.storage).pop(method, None)
 

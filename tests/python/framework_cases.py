@@ -72,7 +72,9 @@ class ArrayCases(Case):
 
         for transport, put in itertools.product(("auto", "tcp"), (False, True)):
             self.pair(transport=transport)
-            shapes = [[chance.randint(1, 4) for _ in range(chance.randint(1, 7))] for _ in range(40)]
+            shapes = [
+                [chance.randint(1, 4) for _ in range(chance.randint(1, 7))] for _ in range(40)
+            ]
             kinds = [(shape, chance.choice(("uint8", "int16", "int64"))) for shape in shapes]
             sources, destinations = ([view_of(*kind) for kind in kinds] for _ in range(2))
             expected = [base.copy() for base, _ in destinations]
@@ -177,7 +179,9 @@ class TorchCases(Case):
     def test_a_model_crosses_between_memory_formats(self):
         torch = self.torch
         trainer, worker = (torch.nn.Conv2d(3, 8, 3, device=self.device) for _ in range(2))
-        self.owner.expose_tensors("model", trainer.to(memory_format=torch.channels_last).state_dict())
+        self.owner.expose_tensors(
+            "model", trainer.to(memory_format=torch.channels_last).state_dict()
+        )
         self.peer.lookup_tensors("model").get(worker.state_dict()).wait()
         self.assertTrue(torch.equal(trainer.weight, worker.weight))
 

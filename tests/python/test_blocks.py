@@ -79,7 +79,9 @@ class Names(Case):
         self.assertEqual(self.peer.names(), names)
         self.assertEqual([each.nbytes for each in self.peer.lookup_many(names)], [*range(1, 300)])
         self.assertEqual(self.peer.lookup_many([]), [])
-        self.assertRaisesRegex(gpuwire.NotFoundError, "late", self.peer.lookup_many, ["层 1", "late"])
+        self.assertRaisesRegex(
+            gpuwire.NotFoundError, "late", self.peer.lookup_many, ["层 1", "late"]
+        )
         self.assertRaisesRegex(TypeError, "list of names", self.peer.lookup_many, "层 1")
 
     def test_a_lookup_waits_for_a_name(self):
