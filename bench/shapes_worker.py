@@ -209,12 +209,13 @@ class Initiator:
         link, nbytes = job["link"], job["bytes"]
         near = torch.zeros(nbytes, dtype=torch.uint8, device=DEVICE)
         if link in LINKS:
+            expected = self.shared()[:nbytes]
             remote = self.once(link, "whole", lambda: self.connect(link, "whole").lookup("whole"))
             with remote.prepare(near, [(0, 0, nbytes)]) as prepared:
                 timed(prepared.get, 1e-9)
                 near.zero_()
                 seconds = timed(prepared.get, TRIAL_S)
-            require(torch.equal(near, self.shared()[:nbytes]))
+            require(torch.equal(near, expected))
             return {"seconds": seconds, "bytes": nbytes}
         other = noise(nbytes, 0)
         if link != "device" and DEVICE == "cuda":

@@ -280,7 +280,7 @@ GW_API int gw_expose_after(gw_region *region, const char *name, unsigned access,
 
 /*
  * The same, but the name passes to this region in one step, so no lookup misses it. A region that
- * had it is withdrawn, and has yet to be deregistered. `stream` may be NULL.
+ * had it is withdrawn for good, and has yet to be deregistered. `stream` may be NULL.
  */
 GW_API int gw_expose_replace(gw_region *region, const char *name, unsigned access,
                              const struct gw_stream *stream);

@@ -55,15 +55,15 @@ def pack_block(
         sentence = f"{len(dimensions)} dimensions are more than the limit of {len(_BLOCKS) - 1}"
         raise ArgumentError(errno.E2BIG, sentence)
     try:
-        if not dimensions:
+        if len(dimensions) == 0:
             return _BLOCKS[0].pack(*fields)
         if set(map(len, dimensions)) != {3}:
             raise TypeError("a dimension has three")
         return _BLOCKS[len(dimensions)].pack(*fields, *itertools.chain(*dimensions))
-    except (struct.error, TypeError) as error:
+    except (struct.error, TypeError):
         raise refusal(
             "offsets, lengths and counts are integers from 0, and a dimension is"
-            f" (count, local stride, remote stride) ({error})"
+            " (count, local stride, remote stride)"
         ) from None
 
 

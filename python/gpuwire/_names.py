@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import threading
 import time
+from collections.abc import Callable
 
 from . import _native
 from ._errors import BusyError
@@ -19,8 +20,11 @@ class Names:
         self._handles: dict[str, list[_native.Handle]] = {}
         self._replaced: list[_native.Handle] = []  # withdrawn, but still in use
 
-    def give(self, name: str, handles: list[_native.Handle], replace: bool) -> None:
-        with self._lock:
+    def give(
+        self, name: str, handles: list[_native.Handle], replace: bool, expose: Callable[[], None]
+    ) -> None:
+        with self._lock:  # or of two that replace at once, the winner could be closed
+            expose()
             earlier, self._handles[name] = self._handles.get(name, []), handles
             if not replace:
                 return

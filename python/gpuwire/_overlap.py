@@ -82,7 +82,8 @@ def _refuse_partial_overlap(cluster: list[Copy], where: str) -> None:
         end = furthest.destination + furthest.destination_form.high if furthest else 0
         if furthest and copy.destination + copy.destination_form.low < end:
             tied = (copy.destination, copy[2]) == (furthest.destination, furthest[2])
-            if not tied and not _agree([furthest, copy]):
+            plain = all(each[2].strides == each[3].strides for each in (furthest, copy))
+            if plain and not tied and not _agree([furthest, copy]):
                 raise refusal(
                     f"tensor {copy.name!r}: it shares memory with {furthest.name!r} {where}, and"
                     " not in the same way at the source, so one would overwrite the other"

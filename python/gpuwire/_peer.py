@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, TypeVar, cast
 from . import _native
 from ._blocks import Block, Layer, pack_block, pack_page_strides
 from ._devices import TRANSPORTS
-from ._errors import DeadlineError, Error, make_error, refusal
+from ._errors import DeadlineError, Error, NotFoundError, StaleError, make_error, refusal
 from ._handle import Child
 from ._region import as_region, common_order
 from ._remote import Layout, Remote, SegmentList
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 T = TypeVar("T")
+TimeLeft = Callable[[], float]
 Handles = tuple[_native.Handle, ...]
 
 
@@ -95,12 +96,12 @@ class Peer(Child):
             self.close()
             raise
 
-    def _time_left(self, timeout: float | None) -> Callable[[], float]:
+    def _time_left(self, timeout: float | None) -> TimeLeft:
         deadline_ms(timeout)
         end = time.monotonic() + self._node._limit(timeout)
         return lambda: max(0, end - time.monotonic())
 
-    def _ask(self, ask: Callable[[int], T], left: Callable[[], float]) -> T:
+    def _ask(self, ask: Callable[[int], T], left: TimeLeft) -> T:
         try:
             return ask(deadline_ms(min(left(), SLICE_MS / 1000)))
         except DeadlineError:
@@ -109,17 +110,45 @@ class Peer(Child):
         # Each slice would ask anew, and so never hear from a peer that is slower than that.
         return in_thread(lambda: ask(deadline_ms(left()))).result()
 
-    def _lookup_many(
-        self, names: Iterable[str], wait: bool, left: Callable[[], float]
-    ) -> list[Remote]:
-        ask = functools.partial(_native.lookup_many, self._handle, tuple(names), wait)
-        return [Remote(self._node, handle) for handle in self._ask(ask, left)]
+    def _await_names(self, names: tuple[str, ...], left: TimeLeft) -> list[_native.Handle]:
+        """In slices, so that no thread goes on waiting after Ctrl-C or a cancelled task."""
+        ask = functools.partial(_native.lookup_many, self._handle, names)
+        while True:
+            try:
+                return ask(True, deadline_ms(min(left(), SLICE_MS / 1000)))
+            except DeadlineError:
+                if not left():
+                    raise
+            with contextlib.suppress(NotFoundError, StaleError, DeadlineError):
+                return self._ask(functools.partial(ask, False), left)
 
-    def _lookup(self, name: str, wait: bool, left: Callable[[], float]) -> Remote:
+    def _lookup_many(self, names: Iterable[str], wait: bool, left: TimeLeft) -> list[Remote]:
+        if isinstance(names, str):
+            raise TypeError(f"lookup_many takes a list of names, such as [{names!r}]")
+        names = tuple(names)
+        ask = functools.partial(_native.lookup_many, self._handle, names, False)
+        found = self._await_names(names, left) if wait else self._ask(ask, left)
+        return [Remote(self, handle) for handle in found]
+
+    def _lookup(self, name: str, wait: bool, left: TimeLeft) -> Remote:
         if wait:
             return self._lookup_many([name], wait, left)[0]
-        ask = functools.partial(_native.lookup, self._handle, name)
-        return Remote(self._node, self._ask(ask, left))
+        return Remote(self, self._ask(functools.partial(_native.lookup, self._handle, name), left))
+
+    def _lookup_tensors(self, name: str, wait: bool, left: TimeLeft) -> RemoteTensors:
+        return RemoteTensors(
+            name,
+            lambda: self._lookup(name, wait, left),
+            lambda names: self._lookup_many(names, False, left),
+            left,
+        )
+
+    async def _until_cancelled(self, call: Callable[[TimeLeft], T], timeout: float | None) -> T:
+        left, over = self._time_left(timeout), False
+        try:
+            return await await_thread(lambda: call(lambda: 0 if over else left()))
+        finally:
+            over = True
 
     def lookup(self, name: str, *, wait: bool = False, timeout: float | None = None) -> Remote:
         """Finds a region that the peer has exposed; with `wait`, once it has."""
@@ -128,37 +157,31 @@ class Peer(Child):
     async def lookup_async(
         self, name: str, *, wait: bool = False, timeout: float | None = None
     ) -> Remote:
-        return await await_thread(lambda: self.lookup(name, wait=wait, timeout=timeout))
+        return await self._until_cancelled(functools.partial(self._lookup, name, wait), timeout)
 
     def lookup_many(
         self, names: Iterable[str], *, wait: bool = False, timeout: float | None = None
     ) -> list[Remote]:
         """Finds them all in one round trip, or none."""
-        if isinstance(names, str):
-            raise TypeError(f"lookup_many takes a list of names, such as [{names!r}]")
         return self._lookup_many(names, wait, self._time_left(timeout))
 
     async def lookup_many_async(
         self, names: Iterable[str], *, wait: bool = False, timeout: float | None = None
     ) -> list[Remote]:
-        return await await_thread(lambda: self.lookup_many(names, wait=wait, timeout=timeout))
+        call = functools.partial(self._lookup_many, names, wait)
+        return await self._until_cancelled(call, timeout)
 
     def lookup_tensors(
         self, name: str, *, wait: bool = False, timeout: float | None = None
     ) -> RemoteTensors:
         """Finds a set that the peer gave to Node.expose_tensors."""
-        left = self._time_left(timeout)
-        return RemoteTensors(
-            name,
-            lambda: self._lookup(name, wait, left),
-            lambda names: self._lookup_many(names, False, left),
-            left,
-        )
+        return self._lookup_tensors(name, wait, self._time_left(timeout))
 
     async def lookup_tensors_async(
         self, name: str, *, wait: bool = False, timeout: float | None = None
     ) -> RemoteTensors:
-        return await await_thread(lambda: self.lookup_tensors(name, wait=wait, timeout=timeout))
+        call = functools.partial(self._lookup_tensors, name, wait)
+        return await self._until_cancelled(call, timeout)
 
     def names(self, *, timeout: float | None = None) -> list[str]:
         """Of the regions and sets that the peer has exposed."""
@@ -179,9 +202,16 @@ class Peer(Child):
         names = [each for each in given if not isinstance(each, Remote)]
         found = dict(zip(names, self.lookup_many(cast("list[str]", names)))) if names else {}
         remotes = [each if isinstance(each, Remote) else found[each] for each in given]
+        if any(each._peer_handle is not self._handle for each in remotes):
+            raise refusal(f"a remote was looked up on another peer than {self.info.address}")
         near = {key: index for index, key in enumerate(arrays)}
         far = {key: index for index, key in enumerate(given)}
-        packed = [pack_block(near[id(each[0])], far[each[1]], *each[2:]) for each in blocks]
+        packed: list[bytes] = []
+        try:
+            for each in blocks:
+                packed.append(pack_block(near[id(each[0])], far[each[1]], *each[2:]))
+        except Error as error:
+            raise make_error(error.args[0], f"block {len(packed)}: {error}") from None
         near_handles = tuple(region._handle for region in regions)
         return near_handles, tuple(each._handle for each in remotes), packed, common_order(regions)
 

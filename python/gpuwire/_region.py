@@ -69,10 +69,14 @@ class Region(Described):
         """`parts` are closed when the name passes to another region."""
         if not _RIGHTS.get(access):
             raise refusal(f"access is 'r', 'w' or 'rw', not {access!r}")
-        _native.expose(self._handle, name, _RIGHTS[access], resolve(after, self._order), replace)
-        if parts:
-            self._name = name
-            self._node._names.give(name, [part._handle for part in parts], replace)
+        stream = resolve(after, self._order)
+        expose = functools.partial(
+            _native.expose, self._handle, name, _RIGHTS[access], stream, replace
+        )
+        if not parts:
+            return expose()
+        self._node._names.give(name, [part._handle for part in parts], replace, expose)
+        self._name = name
 
     def expose(
         self, name: str, access: Access = "r", *, after: object = CURRENT, replace: bool = False

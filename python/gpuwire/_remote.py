@@ -38,6 +38,10 @@ class Remote(Described):
     array may have any strides: the remote has its elements in row-major order.
     """
 
+    def __init__(self, peer: Child, handle: _native.Handle) -> None:
+        super().__init__(peer._node, handle)
+        self._peer_handle = peer._handle
+
     def _describe(
         self, local: object, segments: object, written: bool
     ) -> tuple[Region, bytes, bool]:

@@ -70,7 +70,7 @@ def _flatten(tensors: Mapping[str, object]) -> dict[str, object]:
     nested = {kind for kind in set(map(type, tensors.values())) if issubclass(kind, Mapping)}
     flat: dict[str, object] = {}
     for key, value in tensors.items():
-        if not isinstance(key, str):
+        if not isinstance(key, str) and type(value) not in nested:
             raise TypeError(f"tensor {key!r}: its name must be a str")
         for name, tensor in _leaves(key, value, 0) if type(value) in nested else ((key, value),):
             if name in flat:
@@ -265,6 +265,12 @@ class RemoteTensors(Closing):
         for put in ways:
             try:
                 verified = _check_destinations(put, puts, memories)
+                if verified and put and "r" not in self._remotes[0].access:
+                    raise make_error(
+                        errno.EACCES,
+                        f"tensor {min(verified)!r}: it shares memory with another at the peer,"
+                        " so it has to be verified, and the set is not exposed for reading",
+                    )
             except Error as error:
                 by_way[put] = (error.args[0], str(error))
                 continue

@@ -93,6 +93,9 @@ class Models:
         if torch and (given := [each for each in tensors if isinstance(each, torch.Tensor)]):
             with torch._C.DisableTorchFunction():
                 self._search(torch.nn, given)
+            if self._held:
+                watching = _watching_submodules()
+                watching.add(weakref.ref(self, watching.discard))
 
     def _search(self, nn: Any, given: list[Any]) -> None:
         objects = gc.get_objects()
@@ -116,6 +119,29 @@ class Models:
         now = map(dict.get, self._holders, self._names)
         if not all(map(operator.is_, now, self._held)):
             self._replaced.value = 1
+
+
+@functools.lru_cache(maxsize=None)
+def _watching_submodules() -> set[weakref.ref[Models]]:
+    """Those in the set go stale when a submodule is replaced, unless the new one wraps it."""
+    watching: set[weakref.ref[Models]] = set()
+
+    def tensors_of(module: Any) -> set[int]:
+        return (
+            set() if module is None else {*map(id, module.parameters()), *map(id, module.buffers())}
+        )
+
+    def on_assignment(parent: Any, name: str, new: Any) -> None:
+        old = vars(parent).get("_modules", {}).get(name)
+        if old is not None and (dropped := tensors_of(old) - tensors_of(new)):
+            for models in [reference() for reference in watching.copy()]:
+                if models and not dropped.isdisjoint(map(id, models._held)):
+                    models._replaced.value = 1
+
+    modules = sys.modules["torch"].nn.modules.module
+    if hasattr(modules, "register_module_module_registration_hook"):  # since PyTorch 2.0
+        modules.register_module_module_registration_hook(on_assignment)
+    return watching
 
 
 class _Hold(list[None]):

@@ -55,8 +55,8 @@ static int take_plan(gw_request *request, const struct gw_transfer_options *opti
     if (!prepared)
         return 0;
     if (first >= prepared->pair_count || options->layer_count > prepared->pair_count - first)
-        return gw_fail(-ERANGE, "the layers from %zu on lie outside a layout of %zu", first,
-                       prepared->pair_count);
+        return gw_fail(-ERANGE, "%zu layers from layer %zu on lie outside a layout of %zu",
+                       GW_MAX(options->layer_count, 1), first, prepared->pair_count);
     request->first_pair = first;
     request->end_pair = options->layer_count ? first + options->layer_count : prepared->pair_count;
     if (pages)
@@ -68,11 +68,12 @@ static int take_plan(gw_request *request, const struct gw_transfer_options *opti
 /* Revocations of stale regions are queued before the notification, so they reach the peer first. */
 static int validate_memory(const gw_request *request)
 {
+    const struct gw_prepared *prepared = request->prepared;
     const gw_region *valid = NULL;
-    bool deferred = request->prepared && request->prepared->validated_by_slice;
 
-    for (size_t i = request->first_pair; i < request->end_pair && !deferred; i++)
-        gw_region_validate_next(request->prepared->pairs[i].local, GW_END_MAPPINGS, &valid);
+    if (prepared && !prepared->validated_by_slice)
+        for (size_t i = request->first_pair; i < request->end_pair; i++)
+            gw_region_validate_next(prepared->pairs[i].local, GW_END_MAPPINGS, &valid);
     return request->notifies ? gw_exported_regions_validate(request->peer->node, GW_END_MAPPINGS)
                              : 0;
 }

@@ -12,6 +12,7 @@
 #include "core/node/stream_event.h"
 #include "core/node/transport.h"
 #include "core/node/validity.h"
+#include "core/staging/page_in.h"
 #include "core/staging/staging.h"
 #include "memory/memory.h"
 
@@ -118,6 +119,8 @@ int gw_register(gw_node *node, void *memory, uint64_t length,
         detach_and_release(made);
         return status;
     }
+    if (placement.device.kind == GW_MEMORY_HOST)
+        gw_pages_forget(0, (uintptr_t)memory, length);
     gw_lock(node);
     made->id = ++node->last_region_id;
     bool first_of_its_kind = node->latest_device[placement.device.kind].kind == GW_MEMORY_AUTO;

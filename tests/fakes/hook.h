@@ -29,6 +29,9 @@ long fake_call_count(const char *symbol);
 /* How many imported allocations this process still holds, by a mapping or by a handle. */
 long fake_import_count(void);
 
+/* That copy calls have been given so far. Only the stand-in for CUDA exports this. */
+long fake_copied_bytes(void);
+
 /*
  * Where the CPU reaches the device memory at an address, as a peer-memory module would let a NIC.
  * It is a shared mapping, good for `*length` bytes: to the end of that allocation or mapping, and

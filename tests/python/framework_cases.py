@@ -330,6 +330,17 @@ class TorchCases(Case):
             with self.subTest(index, side="far"), self.assertRaises(gpuwire.StaleError):
                 published.get(make()[0].state_dict()).wait()
 
+    def test_a_set_goes_stale_when_a_submodule_is_replaced_but_not_when_it_is_wrapped(self):
+        nn = self.torch.nn
+        far, near = (nn.Sequential(nn.Linear(4, 4, device=self.device)) for _ in range(2))
+        self.owner.expose_tensors("set", far.state_dict())
+        pulled = self.peer.lookup_tensors("set").prepare(near.state_dict())
+        near[0] = nn.Sequential(near[0])
+        pulled.get().wait()
+        self.assertTrue(self.torch.equal(near[0][0].weight, far[0].weight))
+        near[0] = nn.Linear(4, 4, device=self.device)
+        self.assertRaises(gpuwire.StaleError, pulled.get)
+
     def test_views_that_overlap_at_the_destination_must_overlap_alike_at_the_source(self):
         def views(fused):
             return {"fused": fused, "q": fused[:16], "k": fused[16:32], "across": fused[8:24]}

@@ -2,9 +2,11 @@
 """Blocks, layers and names."""
 
 import asyncio
+import math
+import sys
 import threading
 
-from support import LIMIT_S, Case, noise
+from support import LIMIT_S, LOOPBACK, Case, noise, wait_for
 
 import gpuwire
 from gpuwire import Block, Layer
@@ -47,6 +49,19 @@ class Blocks(Case):
         self.assertRaises(gpuwire.NotFoundError, self.peer.get, [Block(near, "none", 0, 0, 8)])
         self.assertRaisesRegex(TypeError, "Block", self.peer.get, [(near, remote, 0, 0, 8)])
         self.assertEqual(near, bytes(64))
+
+    def test_a_remote_of_another_peer_is_refused(self):
+        remote, other = self.offer(bytearray(8)), self.node.connect(self.open().listen(LOOPBACK))
+        with self.assertRaisesRegex(gpuwire.ArgumentError, "another peer"):
+            other.get([Block(bytearray(8), remote, 0, 0, 8)])
+        self.assertRaisesRegex(ValueError, "another peer", other.layout, [bytes(8)], [remote], 8)
+
+    def test_short_strided_runs_are_packed_by_a_peer_on_this_host(self):
+        far, near = noise(4000), bytearray(2000)
+        request = self.peer.get([Block(near, self.offer(far), 0, 0, 1, [(2000, 1, 2)])])
+        request.wait()
+        self.assertEqual((near, request.info.path), (far[::2], "staged"))
+        self.assertIn("short runs", request.info.reason)
 
     def test_layers_differ_in_offset_stride_and_length(self):
         far, near = noise(256), [bytearray(16), bytearray(32)]
@@ -91,6 +106,32 @@ class Names(Case):
         found = asyncio.run(self.peer.lookup_tensors_async("late", wait=True))
         timer.join()
         self.assertEqual(list(found.specs), ["a"])
+
+    def test_a_cancelled_wait_leaves_no_thread(self):
+        async def give_up():
+            with self.assertRaises(asyncio.TimeoutError):
+                await asyncio.wait_for(
+                    self.peer.lookup_async("no", wait=True, timeout=math.inf), 0.3
+                )
+
+        before = set(threading.enumerate())
+        asyncio.run(give_up())
+        wait_for(lambda: set(threading.enumerate()) <= before)
+
+    def test_a_name_that_two_threads_replace_is_never_missing(self):
+        def replace():
+            for _ in range(1500):
+                self.owner.expose("x", bytes(8), replace=True)
+
+        self.addCleanup(sys.setswitchinterval, sys.getswitchinterval())
+        sys.setswitchinterval(1e-5)
+        self.owner.expose("x", bytes(8))
+        threads = [threading.Thread(target=replace) for _ in range(2)]
+        for thread in threads:
+            thread.start()
+            self.addCleanup(thread.join)
+        while any(thread.is_alive() for thread in threads):
+            self.assertEqual(self.peer.names(), ["x"])
 
     def test_a_region_that_loses_its_name_is_closed(self):
         first, near = bytearray(b"old"), bytearray(3)

@@ -59,6 +59,14 @@ class Manual(Case):
 
 @needs_torch
 class Benchmark(Case):
+    def test_the_worker_for_real_shapes_checks_each_kind_of_job(self):
+        job = {"sizes": [[9, 1000]], "link": "local", "bytes": 4000}
+        jobs = [job | {"do": do} for do in ("cold", "pull", "push", "piece")]
+        process = self.start(sys.executable, "-B", SOURCE / "bench/shapes_worker.py")
+        process.stdin.writelines(f"{json.dumps(each)}\n" for each in jobs)
+        _, *results = map(json.loads, filter(None, self.finish(process, quiet=False).split("\n")))
+        self.assertEqual([result["seconds"] > 0 for result in results], [True] * len(jobs))
+
     def test_the_worker_runs_and_checks_each_kind_of_job(self):
         job = {"tensors": 1, "pool": 8, "count": 8, "page_bytes": 64, "depth": 2, "get": False}
         job |= {"milliseconds": 10, "after": "current", "posting": "prepared"}

@@ -12,6 +12,7 @@ static void *library, *context, *copy_stream;
 static void (*fake_fail_call)(const char *symbol, int after_calls, int times, int error);
 static long (*fake_call_count)(const char *symbol);
 static long (*fake_import_count)(void);
+static long (*fake_copied_bytes)(void);
 static int chosen;
 
 bool gpu_load(void)
@@ -22,6 +23,7 @@ bool gpu_load(void)
         *(void **)&fake_fail_call = dlsym(library, "fake_fail_call");
         *(void **)&fake_call_count = dlsym(library, "fake_call_count");
         *(void **)&fake_import_count = dlsym(library, "fake_import_count");
+        *(void **)&fake_copied_bytes = dlsym(library, "fake_copied_bytes");
     }
     return library != NULL;
 }
@@ -138,6 +140,11 @@ long gpu_call_count(const char *symbol)
 {
     require(gpu_is_stand_in());
     return fake_call_count(symbol);
+}
+
+long gpu_copied_bytes(void)
+{
+    return fake_copied_bytes();
 }
 
 long gpu_import_count(void)

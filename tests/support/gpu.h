@@ -127,6 +127,8 @@ void gpu_fail_call(const char *symbol, int after_calls, int times, int error);
 long gpu_call_count(const char *symbol);
 /* Other processes' allocations that this one holds. A real driver does not tell, which gives 0. */
 long gpu_import_count(void);
+/* What copy calls have moved in this process, on the stand-in. */
+long gpu_copied_bytes(void);
 
 /* ---- Streams ---- */
 

@@ -87,13 +87,14 @@ void gw_region_release(gw_region *region)
 
 int gw_region_status(int status)
 {
-    return status == -ECANCELED ? gw_fail(-ESTALE, "the region has been deregistered") : status;
+    return status == -ECANCELED ? gw_fail(-ESTALE, "the region has been deregistered or replaced")
+                                : status;
 }
 
 int gw_region_check(const gw_region *region)
 {
     if (region && region->why_stale)
-        return gw_fail(-ESTALE, "the region%s%s is stale, and has to be registered again: %s",
+        return gw_fail(-ESTALE, "the region%s%s is stale, so register, expose or prepare anew: %s",
                        region->name ? " " : "", region->name ? GW_SHOWN(region->name) : "",
                        region->why_stale);
     return !region || region->withdrawn ? gw_region_status(-ECANCELED) : 0;

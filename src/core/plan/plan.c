@@ -191,6 +191,8 @@ static int check_pages(const char *side, const uint32_t *pages, size_t count, ui
     uint32_t highest = 0;
     size_t i = 0;
 
+    if (count == 0)
+        return 0;
     for (size_t k = 0; k < count; k++)
         highest = GW_MAX(highest, pages[k]);
     if (highest < limit)

@@ -90,7 +90,7 @@ static int check_pair(const struct gw_pair *pair, bool put, bool verifies)
     if (pair->local->why_stale)
         return gw_region_check(pair->local);
     if (pair->local->withdrawn)
-        return gw_fail(-ESTALE, "the local region has been deregistered");
+        return gw_fail(-ESTALE, "the local region has been deregistered or replaced");
     if (pair->remote->stale)
         return gw_fail_revoked();
     if (!(pair->remote->access & (put ? GW_WRITE : GW_READ)))

@@ -154,10 +154,11 @@ void gw_request_start(gw_request *request, int timeout_ms, bool handle_wanted)
         gw_dlist_append(&node->requests, &request->handle_link);
     }
     peer->references++;
-    if (request->prepared)
+    if (request->prepared) {
         request->prepared->references++;
-    for (size_t i = request->first_pair; i < request->end_pair; i++)
-        request->prepared->pairs[i].local->requests++;
+        for (size_t i = request->first_pair; i < request->end_pair; i++)
+            request->prepared->pairs[i].local->requests++;
+    }
     request->number = peer->posts++;
     if (peer->unseen_failures)
         request->dooms_fences_until = peer->posts;

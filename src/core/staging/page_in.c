@@ -41,11 +41,9 @@ struct probe {
     uint64_t entries[CHUNK_PAGES];
 };
 
-static _Atomic uint64_t *word_of(const struct probe *probe, enum unit unit, uint64_t index,
-                                 uint64_t *tag)
+static _Atomic uint64_t *word_of(uint64_t salt, enum unit unit, uint64_t index, uint64_t *tag)
 {
-    uint64_t hash =
-        ((index / UNITS_A_WORD * 2 + unit) ^ probe->salt) * UINT64_C(0x9e3779b97f4a7c15);
+    uint64_t hash = ((index / UNITS_A_WORD * 2 + unit) ^ salt) * UINT64_C(0x9e3779b97f4a7c15);
 
     *tag = hash >> 32 | 1;
     return &seen[(hash >> 52) % GW_COUNT(seen)];
@@ -54,7 +52,8 @@ static _Atomic uint64_t *word_of(const struct probe *probe, enum unit unit, uint
 static bool was_seen(const struct probe *probe, enum unit unit, uint64_t index)
 {
     uint64_t tag;
-    uint64_t word = atomic_load_explicit(word_of(probe, unit, index, &tag), memory_order_relaxed);
+    uint64_t word =
+        atomic_load_explicit(word_of(probe->salt, unit, index, &tag), memory_order_relaxed);
 
     return word >> 32 == tag && word >> index % UNITS_A_WORD & 1;
 }
@@ -63,7 +62,7 @@ static bool was_seen(const struct probe *probe, enum unit unit, uint64_t index)
 static void remember(const struct probe *probe, enum unit unit, uint64_t index)
 {
     uint64_t tag;
-    _Atomic uint64_t *place = word_of(probe, unit, index, &tag);
+    _Atomic uint64_t *place = word_of(probe->salt, unit, index, &tag);
     uint64_t word = atomic_load_explicit(place, memory_order_relaxed);
 
     word = (word >> 32 == tag ? word : tag << 32) | UINT64_C(1) << index % UNITS_A_WORD;
@@ -117,6 +116,28 @@ static struct iovec next_span(struct gw_iov_walk *walk, uint64_t page_size)
                           reach + runs.length};
 }
 
+static uint64_t salt_of(pid_t pid)
+{
+    return ((uint64_t)gw_now() >> EPOCH_BITS << 22 | (uint64_t)pid) << 32;
+}
+
+void gw_pages_forget(pid_t pid, uint64_t address, uint64_t length)
+{
+    const uint64_t salt = salt_of(pid);
+    uint64_t size = gw_page_size();
+    uint64_t tag;
+
+    for (enum unit unit = PAGE; unit <= CHUNK; unit++, size *= CHUNK_PAGES) {
+        uint64_t first = address / size / UNITS_A_WORD;
+        uint64_t words = (address + length - 1) / size / UNITS_A_WORD - first + 1;
+        for (uint64_t i = 0; i < GW_MIN(words, GW_COUNT(seen)); i++)
+            atomic_store_explicit(words < GW_COUNT(seen)
+                                      ? word_of(salt, unit, (first + i) * UNITS_A_WORD, &tag)
+                                      : &seen[i],
+                                  0, memory_order_relaxed);
+    }
+}
+
 bool gw_pages_are_present(struct gw_host_pages pages)
 {
     const int page_bits = __builtin_ctzll(gw_page_size());
@@ -125,7 +146,7 @@ bool gw_pages_are_present(struct gw_host_pages pages)
     bool present = true;
 
     probe.pid = pages.pid;
-    probe.salt = ((uint64_t)gw_now() >> EPOCH_BITS << 22 | (uint64_t)pages.pid) << 32;
+    probe.salt = salt_of(pages.pid);
     probe.fd = -1;
     probe.chunk = 0;
     while (walk.left && present) {

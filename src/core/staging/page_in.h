@@ -10,6 +10,7 @@
 #include "base/loop.h"
 
 #include <stdbool.h>
+#include <stdint.h>
 #include <sys/types.h>
 
 /* Zeroed at first. */
@@ -26,6 +27,9 @@ struct gw_host_pages {
 
 /* True too where the kernel does not say. */
 bool gw_pages_are_present(struct gw_host_pages pages);
+
+/* For a new region, which may lie where memory was that has since been unmapped. */
+void gw_pages_forget(pid_t pid, uint64_t address, uint64_t length);
 
 /* Whether the pages may be touched. If not, the task is posted when it is time to ask again. */
 bool gw_page_in(struct gw_page_in *page_in, struct gw_host_pages pages, struct gw_loop *loop,

@@ -133,7 +133,7 @@ int gw_target_op_open(gw_peer *peer, enum gw_access access, struct gw_reader *wi
         malloc(sizeof *made + count * (sizeof *made->ranges + sizeof(void *)));
     if (!made)
         return gw_fail_memory();
-    *made = (struct gw_target_op){.iov = {made->ranges, count},
+    *made = (struct gw_target_op){.iov = {.ranges = made->ranges, .count = count},
                                   .inbound = {.peer = peer, .start = UINTPTR_MAX}};
     int status = read_ranges(&made->iov, wire_iov, ids, peer->node->slice_bytes);
     if (status || (status = admit(made, ids, access)) || (status = validate(made)))

@@ -183,6 +183,19 @@ static const char *check_mappings(const struct gw_route *route, struct gw_mappin
     return NULL;
 }
 
+#define SHORT_RUNS "the peer's memory is strided in short runs, which it packs faster itself"
+#define SHORT_RUN GW_KIB
+#define FEW_RUNS 64
+
+/* Cross-memory attach pins the peer's pages anew for each run, which takes half a microsecond. */
+static bool has_short_runs(const gw_request *request, const struct gw_route *route)
+{
+    const struct gw_plan *plan = &request->plan;
+
+    return route->pairs->remote->device.kind == GW_MEMORY_HOST && plan->strided &&
+           plan->remote_runs > GW_MAX(FEW_RUNS, plan->bytes / SHORT_RUN);
+}
+
 /* Mappings are answered in order, so a request that waits for its last looks at them all twice. */
 static int route_pairs(const gw_request *request, struct gw_route *route)
 {
@@ -190,7 +203,8 @@ static int route_pairs(const gw_request *request, struct gw_route *route)
     struct gw_mapping *awaited = NULL;
 
     /* Such a list has tables, which were made from its mappings. */
-    if (!request->prepared->validated_by_slice && check_mappings(route, &awaited)) {
+    if (!request->prepared->validated_by_slice &&
+        (has_short_runs(request, route) || check_mappings(route, &awaited))) {
         gw_lanes_route(&conn->lanes, route);
         route->path = GW_PATH_STAGED;
     } else if (awaited) {
@@ -208,11 +222,11 @@ static void explain(const gw_request *request, const struct gw_route *route,
                     struct gw_reason_text *text)
 {
     struct gw_mapping *awaited;
-    const char *why = route->path == GW_PATH_STAGED ? check_mappings(route, &awaited) : NULL;
 
-    (void)request;
-    if (route->path == GW_PATH_STAGED)
-        gw_reason_add(text, "staged", why ? why : UNLIKE_MEMORY);
+    if (route->path != GW_PATH_STAGED)
+        return;
+    const char *why = has_short_runs(request, route) ? SHORT_RUNS : check_mappings(route, &awaited);
+    gw_reason_add(text, "staged", why ? why : UNLIKE_MEMORY);
 }
 
 const struct gw_transport_ops gw_ipc_transport = {

@@ -13,6 +13,7 @@
 #include "core/node/wire.h"
 #include "core/request/prepared.h"
 #include "core/request/slice.h"
+#include "core/staging/page_in.h"
 #include "memory/memory.h"
 #include "transports/ipc/connection.h"
 #include "transports/ipc/import.h"
@@ -182,8 +183,10 @@ static int import(struct gw_ipc_conn *conn, struct gw_mapping *mapping, struct g
     if (gw_gate_is_closed(&mapping->key->gate))
         return gw_fail_revoked();
     mapping->base = key->address;
-    if (mapping->device.kind == GW_MEMORY_HOST)
-        return gw_process_probe(&conn->process, key->address);
+    if (mapping->device.kind == GW_MEMORY_HOST) {
+        gw_pages_forget(conn->process.pid, key->address, key->target->length);
+        return gw_process_probe(&conn->process);
+    }
     if (!import)
         return 0;
     memcpy(share.fds, fds, fd_count * sizeof *fds);

@@ -41,15 +41,16 @@ bool gw_process_has_exited(const struct gw_process *process)
     return process->exit_fd < 0 ? gw_process_is_gone(process) : poll(&sign, 1, 0) > 0;
 }
 
-int gw_process_probe(const struct gw_process *process, uint64_t address)
+/* Permission is checked before the address. A real one could wait for a slow page. */
+int gw_process_probe(const struct gw_process *process)
 {
     char byte;
     struct iovec ours = {&byte, 1};
-    struct iovec theirs = {(void *)address, 1};
+    struct iovec theirs = {NULL, 1};
 
     if (process->pid == 0)
         return gw_fail(-ESRCH, "the peer is in another PID namespace");
-    if (process_vm_readv(process->pid, &ours, 1, &theirs, 1, 0) == 1)
+    if (process_vm_readv(process->pid, &ours, 1, &theirs, 1, 0) == 1 || errno == EFAULT)
         return 0;
     return gw_fail_system("cross-memory attach failed (see kernel.yama.ptrace_scope)");
 }

@@ -24,8 +24,8 @@ bool gw_process_is_gone(const struct gw_process *process);
 /* Where the kernel cannot tell, a closed end has to do. */
 bool gw_process_has_exited(const struct gw_process *process);
 
-/* Whether the kernel lets this process reach that address of the other. */
-int gw_process_probe(const struct gw_process *process, uint64_t address);
+/* Whether the kernel lets this process reach the other's memory. */
+int gw_process_probe(const struct gw_process *process);
 
 int gw_process_copy(const struct gw_process *process, bool write, const struct iovec *ours,
                     int our_count, const struct iovec *theirs, int their_count, uint64_t bytes);

@@ -47,6 +47,7 @@ struct gw_window {
 };
 
 /* Its worker's own, but for `intake`, `write_waiter` and `timer`, which the lock guards. */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): grouped by what they are for */
 struct gw_lane {
     gw_peer *peer;
     enum gw_transport transport;

@@ -8,6 +8,7 @@
 
 #include "gpu/block.h"
 #include "gpu/memory.h"
+#include "hook.h"
 
 /* How much of a pageable source a call takes with it instead of waiting for the stream. */
 #define STAGING_BYTES ((size_t)64 << 10)
@@ -90,6 +91,13 @@ static void queue_copy(struct fake_stream *stream, uintptr_t to, uintptr_t from,
     }
 }
 
+static _Atomic long copied_bytes;
+
+long fake_copied_bytes(void)
+{
+    return copied_bytes;
+}
+
 int fake_copy(struct fake_stream *stream, uintptr_t to, uintptr_t from, size_t size,
               bool synchronous)
 {
@@ -101,6 +109,7 @@ int fake_copy(struct fake_stream *stream, uintptr_t to, uintptr_t from, size_t s
     const struct fake_range *target = fake_find(to);
     const struct fake_range *source = fake_find(from);
 
+    copied_bytes += (long)size;
     if (!source && !fake_on_host(target)) {
         size_t body = size > STAGING_BYTES ? size - STAGING_BYTES : 0;
         queue_copy(stream, to, from, body, false);
