@@ -370,8 +370,7 @@ struct gw_names {
     const char *const *names; /* the peer's bytes, which need not be printable */
 };
 
-/* Lists what the peer has exposed, in the order of registration. Free it, before or after gw_close.
- */
+/* Lists what the peer has exposed, in order of registration. Free it before or after gw_close. */
 GW_API int gw_peer_names(gw_peer *peer, int timeout_ms, const struct gw_names **names);
 GW_API void gw_names_free(const struct gw_names *names);
 

@@ -110,7 +110,7 @@ class Peer(Child):
         # Each slice would ask anew, and so never hear from a peer that is slower than that.
         return in_thread(lambda: ask(deadline_ms(left()))).result()
 
-    def _await_names(self, names: tuple[str, ...], left: TimeLeft) -> list[_native.Handle]:
+    def _await_names(self, names: tuple[str, ...], left: TimeLeft) -> Handles:
         """In slices, so that no thread goes on waiting after Ctrl-C or a cancelled task."""
         ask = functools.partial(_native.lookup_many, self._handle, names)
         while True:

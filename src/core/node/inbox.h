@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Passes a transport's control messages, in order, to the thread that has the state they concern.
- */
+/* Passes a transport's control messages, in order, to the thread that owns their state. */
 #ifndef GW_CORE_NODE_INBOX_H
 #define GW_CORE_NODE_INBOX_H
 

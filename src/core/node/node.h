@@ -90,8 +90,7 @@ struct gw_event_entry {
     enum gw_event_type type;
 };
 
-/* `resume` runs with the lock held, when it is worth trying again. Leave the list to stop waiting.
- */
+/* `resume` runs with the lock held, when it is worth trying again. Leaving the list cancels. */
 struct gw_waiter {
     struct gw_dlist_node link;
     void (*resume)(struct gw_waiter *waiter);

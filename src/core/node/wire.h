@@ -12,8 +12,7 @@
 
 #define GW_WIRE_VERSION 2
 
-/* A connection has the features that both nodes offer. Bits that a node does not know are ignored.
- */
+/* A connection has the features that both nodes offer. Unknown bits are ignored. */
 #define GW_FEATURE_PLAINTEXT UINT64_C(1)
 
 enum gw_message_type {

@@ -7,8 +7,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-/* A piece of this many bytes keeps a warp, or a 2-D copy, busy for longer than it takes to start.
- */
+/* A piece of this size keeps a warp, or a 2-D copy, busy for longer than it takes to start. */
 #define GOOD_PIECE 4096
 
 bool gw_block_is_empty(const struct gw_block *block)

@@ -11,8 +11,7 @@ struct gw_cursor gw_cursor_at(const struct gw_plan *plan, size_t part)
         .part = part, .pair = part < plan->part_count ? plan->parts[part].first_pair : SIZE_MAX};
 }
 
-/* Moves the piece to the cursor's run, and takes in the runs that follow it in the first dimension.
- */
+/* Moves the piece to the cursor's run, and adds the runs that follow in the first dimension. */
 static void add_dimensions(struct gw_piece *piece, const struct gw_part *part, uint64_t run,
                            uint64_t *runs)
 {

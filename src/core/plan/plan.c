@@ -26,8 +26,7 @@ void gw_plan_free(struct gw_plan *plan)
     free(plan->parts);
 }
 
-/* The last segment stays out here while it may still grow. In locals, the loops run on registers.
- */
+/* The last segment stays here while it may still grow, so the loops run on registers. */
 struct builder {
     struct gw_segment *at;
     size_t count;
@@ -65,8 +64,7 @@ static inline void finish(struct builder *builder, struct gw_plan *plan)
     plan->spare = builder->at + builder->count;
 }
 
-/* Adds to the totals what these segments come to, in so many pairs and under the block's
- * dimensions. */
+/* Adds these segments to the totals: in so many pairs, and under the block's dimensions. */
 static int count_in(struct gw_plan *plan, const struct builder *segments, uint64_t pairs,
                     const struct gw_block *block)
 {

@@ -19,8 +19,7 @@
 
 void gw_notify_send(gw_request *request);
 
-/* The next notification asks the peer to flush this GPU, which we have written to without its help.
- */
+/* The next notification asks the peer to flush this GPU, which we have written to directly. */
 void gw_notify_unflushed(gw_peer *peer, struct gw_device device);
 
 /* NULL if that request has ended meanwhile. */

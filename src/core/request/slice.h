@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Paths take slices of requests whenever they have room, and give them back. Nothing else crosses.
- */
+/* Paths take slices of requests whenever they have room, and give them back. */
 #ifndef GW_CORE_REQUEST_SLICE_H
 #define GW_CORE_REQUEST_SLICE_H
 
@@ -70,8 +69,7 @@ void gw_slice_fail(struct gw_slice *slice, int status);
 /* The connection is closing with the slice unanswered. */
 void gw_slice_lose(struct gw_slice *slice);
 
-/* None of its bytes can land any more, and it goes first in its queue. A path that failed
- * gives its counters. */
+/* None of its bytes can land any more, so it goes again, first. `failed` counts a path's fault. */
 void gw_slice_retry(struct gw_slice *slice, struct gw_counters *failed);
 
 /* The same, but it and the rest of its section go by the next transport. False if there is none. */

@@ -172,10 +172,9 @@ void gw_request_start(gw_request *request, int timeout_ms, bool handle_wanted)
     request->posting = false;
 }
 
-/* ---- Advancing and ending. A fenced request reaches these again through its predecessor's end.
- * ---- */
+/* ---- Advancing and ending ---- */
 
-/* NOLINTBEGIN(misc-no-recursion): advancing_fences keeps the depth at two */
+/* NOLINTBEGIN(misc-no-recursion): an end advances the next fence, but only one level deep */
 
 static bool may_move(gw_request *request)
 {
@@ -221,7 +220,7 @@ static void enqueue(gw_request *request, struct gw_ready *ready, bool wakes)
 void gw_request_offer(gw_request *request, const struct gw_route *route)
 {
     request->route = *route;
-    request->progress_at = request->offered_at = gw_now();
+    request->progress_at = request->offered_at = request->posting ? request->posted_at : gw_now();
     enqueue(request, route->ready, !(request->posting && route->by_poster));
 }
 

@@ -28,8 +28,7 @@ void gw_rate_back(struct gw_rate *rate, uint64_t bytes, bool arrived, int64_t no
 /* Bytes a nanosecond; 0 without a recent sample. */
 double gw_rate_speed(const struct gw_rate *rate, int64_t now);
 
-/* Nanoseconds from now. With no recent sample, it is taken to have this share of its nominal rate.
- */
+/* Nanoseconds from now. With no recent sample, the rate is `efficiency` times the nominal. */
 double gw_rate_finish_time(const struct gw_rate *rate, uint64_t bytes, double efficiency,
                            int64_t now);
 

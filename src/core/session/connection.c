@@ -47,8 +47,7 @@ static void closing(gw_peer *peer)
     }
 }
 
-/* An owner that reads its events late must learn of a death, and one that never does must not grow.
- */
+/* An owner that reads events late must learn of a death; one that never does must not grow. */
 static bool is_worth_reporting(const gw_peer *peer)
 {
     return peer->known || peer->notifications.first ||

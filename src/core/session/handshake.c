@@ -109,8 +109,7 @@ static int check_version(unsigned oldest, unsigned newest)
 
 /* ---- The choice ---- */
 
-/* Why each transport before the first in use is not. If they all have one reason, it is given once.
- */
+/* Why each better transport is not in use. If they all have one reason, it is given once. */
 static void explain(gw_peer *peer)
 {
     const struct gw_transport_ops *const *all = peer->node->all_transports;

@@ -19,8 +19,7 @@ struct gw_name_list {
 
 /* With the lock held, which they drop while they wait. */
 
-/* `targets` starts as NULLs. Those that are set afterwards have a reference, even after a failure.
- */
+/* `targets` starts as NULLs. Each that gets set has a reference, even after a failure. */
 int gw_targets_look_up(gw_peer *peer, const char *const *names, size_t count, bool waits,
                        int64_t deadline, struct gw_target **targets);
 

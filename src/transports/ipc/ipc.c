@@ -162,8 +162,7 @@ static bool warm_up(struct gw_target *target)
 
 #define UNLIKE_MEMORY "the two ends are different kinds of memory"
 
-/* Why the route's remotes cannot all be mapped, or NULL. `last` is the last that is awaited, if
- * any. */
+/* Why the route's remotes cannot all be mapped, or NULL. Sets `last` to the last awaited. */
 static const char *check_mappings(const struct gw_route *route, struct gw_mapping **last)
 {
     const struct gw_placement *local = &route->pairs->local->placement;

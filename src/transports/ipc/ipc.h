@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The transport to processes of the same host and user: mappings, cross-memory attach, Unix lanes.
- */
+/* The transport within one host and user: mappings, cross-memory attach, and Unix lanes. */
 #ifndef GW_TRANSPORTS_IPC_IPC_H
 #define GW_TRANSPORTS_IPC_IPC_H
 

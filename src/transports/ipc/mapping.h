@@ -45,8 +45,7 @@ static inline struct gw_ipc_key *gw_ipc_key_of(const struct gw_target *target)
 
 /* With the lock held. */
 
-/* Asks the peer the first time. NULL if that cannot be done. Host memory has one for all devices.
- */
+/* Asks the peer the first time, or gives NULL. Host memory has one mapping for all devices. */
 struct gw_mapping *gw_mapping_for(struct gw_target *target, struct gw_device device);
 
 /* Operations of the transport. */

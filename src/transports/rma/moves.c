@@ -39,8 +39,7 @@
 #define RAIL_PATIENCE (3 * GW_SECOND)
 
 #define SILENCE_LIMIT (15 * GW_SECOND)
-/* Under the time for which an owner lets a peer keep a buffer, and waits for a region to be let go.
- */
+/* Shorter than an owner lets a peer keep a buffer, or waits for a region to be let go. */
 #define SILENCE_LIMIT_WITH_BOUNCE (5 * GW_SECOND)
 #define SILENCE_LIMIT_WHEN_ENDING GW_SECOND
 

@@ -11,8 +11,7 @@
 struct gw_rail;
 struct gw_verbs_conn;
 
-/* Takes slices, gives them rails, and posts what is ready. Gives a rail that has failed, or NULL.
- */
+/* Takes slices, assigns them rails, and posts what is ready. Gives a failed rail, or NULL. */
 struct gw_rail *gw_moves_advance(struct gw_verbs_conn *conn);
 
 /* Ends the posted work up to a ticket, and gives whether there was any. */

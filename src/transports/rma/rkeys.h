@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* What a lookup tells a peer about reaching a region over RDMA: the transport's state of a target.
- */
+/* What a lookup tells a peer about reaching a region over RDMA. */
 #ifndef GW_TRANSPORTS_RMA_RKEYS_H
 #define GW_TRANSPORTS_RMA_RKEYS_H
 
