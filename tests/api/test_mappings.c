@@ -176,9 +176,14 @@ static struct side *link_that_registers_late(void)
 
     assert_int_equal(gpu_import_count(), 0);
     user->buffer = buffer_new(GPU, LENGTH);
-    user->region = register_buffer(user->node, user->buffer);
     user->other = owner;
     return user;
+}
+
+/* Mapping starts here. */
+static void register_late(struct side *user)
+{
+    user->region = register_buffer(user->node, user->buffer);
 }
 
 static void first_request_waits_for_the_mapping(void)
@@ -186,6 +191,7 @@ static void first_request_waits_for_the_mapping(void)
     struct side *user = link_that_registers_late();
 
     child_stop(user->other->child);
+    register_late(user);
     gw_request *waiting = start(GET, user, 0, KIB, NULL);
     gw_request *cancelled = start_all(PUT, user, NULL);
     assert_ends(start_all(PUT, user, TRANSFER(.timeout_ms = SHORT_MS)), -ETIMEDOUT);
@@ -205,6 +211,7 @@ static void owner_may_die_before_it_has_shared(void)
     struct side *user = link_that_registers_late();
 
     child_stop(user->other->child);
+    register_late(user);
     gw_request *waiting = start_all(GET, user, TRANSFER(.timeout_ms = GW_FOREVER));
     assert_pending(waiting);
     child_kill(user->other->child);
@@ -217,6 +224,7 @@ static void region_may_go_before_it_is_mapped(void)
     struct side *user = link_that_registers_late();
 
     assert_ok(side_deregister(user->other, PATIENCE_MS));
+    register_late(user);
     assert_status(side_transfer(PUT, user, SEGMENT(0, 0, LENGTH), 1).status, -ESTALE);
     assert_int_equal(gpu_import_count(), 0);
     assert_buffers(user);

@@ -33,6 +33,7 @@ uint64_t id = 7;
 uint32_t from[PAGES] = {3, 1, 0, 2};
 uint32_t to[PAGES] = {3, 1, 0, 2};
 size_t count = PAGES;
+const int head = PAGE_BYTES / (16 * 8);
 
 static void check(int status, const char *call)
 {

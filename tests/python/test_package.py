@@ -38,7 +38,8 @@ class Package(Case):
         )
         extension = (PACKAGE / "_native.abi3.so").read_bytes()
         unbound = [name for name in declared if f"{name}\0".encode() not in extension]
-        self.assertEqual(unbound, ["gw_expose"])  # gw_expose_after does the same
+        # gw_expose_after and gw_prepare_layers do the same.
+        self.assertEqual(unbound, ["gw_expose", "gw_prepare_layout"])
 
     def test_the_command_keeps_its_output_and_status(self):
         for way in WAYS:

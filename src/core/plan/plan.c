@@ -160,14 +160,13 @@ int gw_plan_add_block(struct gw_plan *plan, size_t pair, struct gw_block block)
     gw_block_simplify(&block);
     struct builder added = {.at = plan->spare, .count = 1, .bytes = block.length, .remote_runs = 1};
     bool extends = can_extend(plan, pair, &block);
-    struct gw_segment *last = extends && !block.dimension_count ? plan->spare - 1 : NULL;
-    if (last && last->remote_offset + last->length == block.remote_offset) {
-        added.remote_runs = 0;
-        added.count = last->local_offset + last->length != block.local_offset;
+    if (extends && !block.dimension_count) {
+        struct gw_segment *last = plan->spare - 1;
+        added.remote_runs = last->remote_offset + last->length != block.remote_offset;
+        added.count = added.remote_runs || last->local_offset + last->length != block.local_offset;
+        last->length += added.count ? 0 : block.length;
     }
-    if (last && added.count == 0)
-        last->length += block.length;
-    else
+    if (added.count)
         *plan->spare++ = (struct gw_segment){block.local_offset, block.remote_offset, block.length};
     if (extends)
         plan->parts[plan->part_count - 1].segment_count += added.count;
