@@ -29,8 +29,6 @@
 #define POSTER_BYTES (16 * GW_KIB)
 #define POSTER_RUNS 16
 #define SLICES_A_PATH 4
-/* So that the bounce buffers that a worker has in use stay in its core's cache. */
-#define STAGED_BYTES (512 * GW_KIB)
 
 /* Its worker's own, but for `intake`. */
 struct path {
@@ -164,8 +162,6 @@ static bool limit(struct gw_intake *intake, const gw_request *request, struct gw
 {
     limits->bytes =
         GW_MIN(limits->bytes, gw_ready_share(intake->ready, request->plan.bytes, SLICES_A_PATH));
-    if (request->route.path == GW_PATH_STAGED)
-        limits->bytes = GW_MIN(limits->bytes, STAGED_BYTES);
     limits->runs = GW_IOV_RANGES;
     return true;
 }
