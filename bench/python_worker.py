@@ -232,7 +232,7 @@ class Initiator:
         return self.pull(job) if "weights" in job else self.transfer(job)
 
 
-def main(way: str, store: str) -> None:
+def serve(make_end: Callable[[int], Any], make_initiator: Callable[[Any, Connection], Any]) -> None:
     os.environ["GPUWIRE_KEY"] = secrets.token_hex(16)
     pipes = multiprocessing.Pipe()
     rank = int(os.fork() == 0)
@@ -242,27 +242,31 @@ def main(way: str, store: str) -> None:
     torch.set_num_threads(1)
     if rank:
         die_with_parent()
-    end = End(way, store, rank)
+    end = make_end(rank)
     settle()
     while rank:
         name, arguments = pipes[rank].recv()
         pipes[rank].send(getattr(end, name)(*arguments))
-    initiator = Initiator(end, pipes[rank])
+    initiator = make_initiator(end, pipes[rank])
     print("\n{}", flush=True)
     for line in sys.stdin:
         print(f"\n{json.dumps(initiator.measure(json.loads(line)))}", flush=True)
 
 
-# With no GPU it still runs, which is how it is tested.
-DEVICE = "cuda" if torch.backends.cuda.is_built() else "cpu"
-
-if __name__ == "__main__":
-    # Without NCCL's destructors, which wait for the other end.
+def main(make_end: Callable[[int], Any], make_initiator: Callable[[Any, Connection], Any]) -> None:
+    """Exits without NCCL's destructors, which wait for the other end."""
     try:
-        main(*sys.argv[1:])
+        serve(make_end, make_initiator)
     except EOFError:
         os._exit(1)
     except Exception:
         traceback.print_exc()
         os._exit(1)
     os._exit(0)
+
+
+# With no GPU it still runs, which is how it is tested.
+DEVICE = "cuda" if torch.backends.cuda.is_built() else "cpu"
+
+if __name__ == "__main__":
+    main(lambda rank: End(sys.argv[1], sys.argv[2], rank), Initiator)

@@ -1,14 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 """Two processes with models and KV caches, which answer shapes.py job after job."""
 
-import json
-import multiprocessing
-import os
-import secrets
 import statistics
-import sys
 import time
-import traceback
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import ForkingPickler
@@ -16,8 +10,7 @@ from typing import Any
 
 import torch
 import torch.multiprocessing  # registers the pickling of CUDA tensors
-from harness.children import die_with_parent
-from python_worker import DEVICE, settle
+from python_worker import DEVICE, main, settle
 
 import gpuwire
 
@@ -263,31 +256,5 @@ class Initiator:
         return result
 
 
-def main() -> None:
-    os.environ["GPUWIRE_KEY"] = secrets.token_hex(16)
-    pipes = multiprocessing.Pipe()
-    rank = int(os.fork() == 0)
-    pipes[1 - rank].close()
-    torch.set_num_threads(1)
-    if rank:
-        die_with_parent()
-    end = End()
-    settle()
-    while rank:
-        name, arguments = pipes[rank].recv()
-        pipes[rank].send(getattr(end, name)(*arguments))
-    initiator = Initiator(end, pipes[rank])
-    print("\n{}", flush=True)
-    for line in sys.stdin:
-        print(f"\n{json.dumps(initiator.measure(json.loads(line)))}", flush=True)
-
-
 if __name__ == "__main__":
-    try:
-        main()
-    except EOFError:
-        os._exit(1)
-    except Exception:
-        traceback.print_exc()
-        os._exit(1)
-    os._exit(0)
+    main(lambda _: End(), Initiator)
