@@ -101,8 +101,10 @@ class Models:
         objects = gc.get_objects()
         wanted = (nn.Parameter, nn.Module)
         kinds = {kind for kind in set(map(type, objects)) if issubclass(kind, wanted)}
-        starts = set(map(_start, given)) if kinds else ()
-        for each in [each for each in objects if type(each) in kinds] if kinds else ():
+        if not kinds:
+            return
+        starts = set(map(_start, given))
+        for each in [each for each in objects if type(each) in kinds]:
             if isinstance(each, nn.Parameter):
                 if _start(each) in starts:
                     self.originals.setdefault(_start(each), []).append(each)

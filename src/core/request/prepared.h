@@ -27,8 +27,7 @@ struct gw_prepared {
     struct gw_plan plan;      /* a list's */
     struct gw_paging *layers; /* a layout's, one for each pair */
     void *transport_state[GW_TRANSPORTS];
-    /* Its path calls gw_slice_validate on each slice, so a post need not go through every region.
-     */
+    /* Its path calls gw_slice_validate on each slice, so a post validates no region. */
     bool validated_by_slice;
     size_t pair_count;
     struct gw_pair pairs[];
