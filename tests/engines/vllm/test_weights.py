@@ -1,10 +1,15 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The weight-transfer engine and `--load-format gpuwire`, in real vLLM servers on a CPU."""
+"""The weight-transfer engine and `--load-format gpuwire`, in real vLLM servers.
+
+They run on the CPU, unless GPU_FLAGS is set to more flags for `vllm serve`, which may be none. Then
+the servers have one rank each and share a GPU with the publishers' tensors.
+"""
 
 import contextlib
 import json
 import os
 import select
+import shlex
 import shutil
 import socket
 import subprocess
@@ -19,6 +24,9 @@ import torch
 from safetensors.torch import load_file, save_file
 from servers import (
     CPU_FLAGS,
+    ENVIRONMENT,
+    FORKS,
+    PRELOADED,
     Failed,
     Server,
     free_port,
@@ -29,14 +37,24 @@ from servers import (
 import gpuwire
 
 ENGINE = '--weight-transfer-config={"backend":"gpuwire"}'
-TWO_RANKS = "--tensor-parallel-size=2"
+if ON_GPU := "GPU_FLAGS" in os.environ:
+    DEVICE, DTYPE, OTHER_DTYPE, RANKS = "cuda", torch.bfloat16, torch.float32, 1
+    FLAGS = [*CPU_FLAGS, "--dtype=bfloat16", "--gpu-memory-utilization=0.05"]
+    FLAGS += shlex.split(os.environ["GPU_FLAGS"])
+else:
+    DEVICE, DTYPE, OTHER_DTYPE, RANKS, FLAGS = "cpu", torch.float32, torch.bfloat16, 2, CPU_FLAGS
+ALL_RANKS = f"--tensor-parallel-size={RANKS}"
 PROMPTS = [make_prompt(seed, 24) for seed in range(2)]
 KEYS = "model.layers.1.self_attn.k_proj.weight"
 DOWN = "model.layers.1.mlp.down_proj.weight"
 
 
 def setUpModule():
-    import_once_for_the_cpu()
+    if ON_GPU:
+        os.environ.update(ENVIRONMENT)
+        FORKS.set_forkserver_preload([name for name in PRELOADED if "cpu" not in name])
+    else:
+        import_once_for_the_cpu()
 
 
 def loader(**options):
@@ -112,7 +130,7 @@ class Case(unittest.TestCase):
 
     def start(self, name, model, *flags, **environment):
         log = Path(os.environ.get("LOGS", self.folder), f"{type(self).__name__}-{name}.log")
-        server = Server(model, log, [*CPU_FLAGS, *flags], environment)
+        server = Server(model, log, [*FLAGS, *flags], environment)
         self.addCleanup(server.kill)
         return server
 
@@ -120,7 +138,7 @@ class Case(unittest.TestCase):
         """Gives the model's folder, and its weights in the servers' type."""
         model = models.make_model(self.folder / name, config, seed)
         weights = load_file(model / "model.safetensors")
-        return model, {name: tensor.float() for name, tensor in weights.items()}
+        return model, {name: tensor.to(DEVICE, DTYPE) for name, tensor in weights.items()}
 
     def save(self, name, model, weights=None):
         """A folder with that model's configuration, and these weights or none."""
@@ -131,10 +149,10 @@ class Case(unittest.TestCase):
             save_file(copies, folder / "model.safetensors")
         return folder
 
-    def publisher(self, port=0):
+    def publisher(self, port=0, **options):
         node = self.enterContext(gpuwire.Node())
         address = node.listen(f"127.0.0.1:{port}")
-        return node, node.publisher("model"), address
+        return node, node.publisher("model", **options), address
 
     def publish_files(self, model):
         address = f"127.0.0.1:{free_port()}"
@@ -164,14 +182,14 @@ class Case(unittest.TestCase):
 
 
 class Training(Case):
-    def test_a_trainers_steps_reach_two_ranks_and_the_replicas_that_start_from_them(self):
+    def test_a_trainers_steps_reach_all_ranks_and_the_replicas_that_start_from_them(self):
         import transformers
 
         config = models.DENSE | {"tie_word_embeddings": True, "vocab_size": models.VOCABULARY + 6}
         torch.manual_seed(0)
         trainer = transformers.MistralForCausalLM(
             transformers.MistralConfig(**config, initializer_range=0.1)
-        )
+        ).to(DEVICE)
         (bare := self.folder / "bare").mkdir()
         (bare / "config.json").write_text(json.dumps(config))
 
@@ -181,18 +199,18 @@ class Training(Case):
             return self.save(name, bare, weights)
 
         def train(parameters):
-            batch = torch.tensor(PROMPTS)
+            batch = torch.tensor(PROMPTS, device=DEVICE)
             trainer.zero_grad()
             trainer(batch, labels=batch).loss.backward()
             torch.optim.SGD(parameters, lr=0.1).step()
 
         port = free_port()
-        flags = (ENGINE, TWO_RANKS, *loader(serve_port=port))
+        flags = (ENGINE, ALL_RANKS, *loader(serve_port=port))
         server = self.start("running", checkpoint("first"), *flags)
-        _, publisher, address = self.publisher()
+        _, publisher, address = self.publisher(dtype=DTYPE if ON_GPU else None)
         server.wait()
         subscribe(server, address)
-        size = sum(each.nbytes for each in trainer.parameters())
+        size = sum(each.numel() for each in trainer.parameters()) * DTYPE.itemsize
         seen = [output(server)]
         sparse = [trainer.get_parameter(KEYS), trainer.model.norm.weight]
         for parameters in (trainer.parameters(), trainer.parameters(), sparse):
@@ -203,9 +221,9 @@ class Training(Case):
         self.assertLess(0, fetched)
         self.assertLess(fetched, size / 20)
         self.assertEqual(landed(server)[1], 0)
-        self.assertLess(landed(server)[0], size * 0.51)
+        self.assertLess(landed(server)[0], size * 1.02 / RANKS)
 
-        fresh = self.start("fresh", checkpoint("last"), TWO_RANKS)
+        fresh = self.start("fresh", checkpoint("last"), ALL_RANKS)
         replica = self.start("replica", bare, *loader(address=f"127.0.0.1:{port}"))
         fresh.wait()
         self.assertEqual(output(server), output(fresh))
@@ -231,11 +249,11 @@ class Faults(Case):
 
         self.refuses(server, 1, "call init_weight_transfer_engine first")
         port = free_port()
-        subscribe(server, f"127.0.0.1:{port}", timeout=2)
+        subscribe(server, f"127.0.0.1:{port}", timeout=4)
         self.refuses(server, 1, f"127.0.0.1:{port}")
         node, publisher, _ = self.publisher(port)
         publisher.publish(new)
-        self.refuses(server, 2, "no version 2 in 2 s: its latest is 1")
+        self.refuses(server, 2, "no version 2 in 4 s: its latest is 1")
         server.call("/resume")
         self.assertEqual(output(server), before)
         update(server, 1)
@@ -248,7 +266,8 @@ class Faults(Case):
 
         subscribe(server, address)
         self.check_bad_tensors(server, publisher, new)
-        update(server, publisher.publish({name: each.bfloat16() for name, each in new.items()}))
+        cast = {name: each.to(OTHER_DTYPE) for name, each in new.items()}
+        update(server, publisher.publish(cast))
         self.assertEqual(landed(server)[0], 0)  # another type is cast from host memory
         self.assertEqual(output(server), after)
 
@@ -335,6 +354,37 @@ class Latent(Case):
         self.assertEqual(output(server), expected)
 
 
+@unittest.skipUnless(ON_GPU, "on a CPU, the other models cover it")
+class Dense(Latent):
+    MODEL = models.DENSE
+
+
+@unittest.skipUnless(ON_GPU, "vLLM frees only a GPU's memory")
+class Sleep(Case):
+    def test_an_update_or_a_reload_restores_what_sleep_discarded(self):
+        first, _ = self.make("first", models.DENSE, 1)
+        _, new = self.make("second", models.DENSE, 2)
+        # vLLM asserts that sleep frees memory, whatever other processes allocate meanwhile.
+        flags = ("--enable-sleep-mode", f"--kv-cache-memory-bytes={6 << 30}")
+        server = self.start("running", first, ENGINE, *flags, *loader(serve_port=0))
+        _, publisher, address = self.publisher()
+        server.wait()
+        subscribe(server, address)
+        before = output(server)
+        update(server, version := publisher.publish(new))
+        after = output(server)
+        self.assertNotEqual(after, before)
+        for level, restore, expected in [
+            (1, lambda: None, after),
+            (2, lambda: update(server, version), after),  # which the subscriber held already
+            (2, lambda: server.call("/collective_rpc", {"method": "reload_weights"}), before),
+        ]:
+            server.call(f"/sleep?level={level}")
+            server.call("/wake_up")
+            restore()
+            self.assertEqual(output(server), expected)
+
+
 class Recurrent(Latent):
     MODEL, LEFT_OUT = models.RECURRENT, KEYS
 
@@ -342,7 +392,7 @@ class Recurrent(Latent):
 class Experts(Latent):
     """vLLM repacks the experts in place after each load."""
 
-    MODEL, FLAGS = models.EXPERTS, (TWO_RANKS,)
+    MODEL, FLAGS = models.EXPERTS, (ALL_RANKS,)
     LEFT_OUT = "model.layers.1.block_sparse_moe.experts.2.w3.weight"
 
 
