@@ -27,7 +27,7 @@ extern "C" {
 
 #define GW_API __attribute__((visibility("default")))
 
-#define GW_VERSION "0.1.0"
+#define GW_VERSION "0.2.0"
 #define GW_DEFAULT_PORT 20886
 #define GW_FOREVER (-1) /* as any timeout_ms; other negative values give -EINVAL */
 
