@@ -212,6 +212,12 @@ GW_API int gw_open(const struct gw_options *options, gw_node **node);
 GW_API int gw_node_timeout(gw_node *node, int *timeout_ms);
 
 /*
+ * A secret that is the same on every node with this node's key, and differs for each purpose. With
+ * it a program can sign what it sends through others, such as an address. It admits no peer.
+ */
+GW_API int gw_node_secret(gw_node *node, const char *purpose, uint8_t secret[32]);
+
+/*
  * Cancels every request, cuts every peer off and frees every handle of the node. Afterwards nothing
  * touches registered memory, but for a stopped peer on this host, which is waited for 3 s: to be
  * sure, deregister first. No other call on the node may be running. NULL is allowed.

@@ -145,6 +145,10 @@ class Node(Closing):
     def address(self) -> str | None:
         return _native.address(self._handle) or None
 
+    def secret(self, purpose: str) -> bytes:
+        """32 bytes that are the same on every node with this key, to sign what others pass on."""
+        return _native.node_secret(self._handle, purpose)
+
     def counters(self, transport: str | None = None, path: str | None = None) -> Counters:
         """Totals of the requests that this node posted."""
         by_transport = 0 if transport is None else number_of(transport, TRANSPORTS, "transport")

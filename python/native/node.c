@@ -57,6 +57,19 @@ DEFINE(node_timeout)
     return status ? outcome(status) : PyLong_FromLong(timeout_ms);
 }
 
+DEFINE(node_secret)
+{
+    struct handle *node;
+    const char *purpose;
+    uint8_t secret[32];
+
+    if (!PyArg_ParseTuple(arguments, "O&s:secret", as_node, &node, &purpose) ||
+        !handle_usable(node))
+        return NULL;
+    int status = gw_node_secret(node->pointer, purpose, secret);
+    return status ? outcome(status) : PyBytes_FromStringAndSize((char *)secret, sizeof secret);
+}
+
 DEFINE(counters)
 {
     struct gw_counters sum = {.size = sizeof sum};
@@ -205,15 +218,7 @@ DEFINE(rank_address)
 }
 
 PyMethodDef node_functions[] = {
-    FUNCTION(open),
-    FUNCTION(listen),
-    FUNCTION(address),
-    FUNCTION(counters),
-    FUNCTION(node_timeout),
-    FUNCTION(event_fd),
-    FUNCTION(next_event),
-    FUNCTION(rank_info),
-    FUNCTION(join),
-    FUNCTION(rank_address),
-    {0},
+    FUNCTION(open),        FUNCTION(listen),       FUNCTION(address),      FUNCTION(counters),
+    FUNCTION(node_secret), FUNCTION(node_timeout), FUNCTION(event_fd),     FUNCTION(next_event),
+    FUNCTION(rank_info),   FUNCTION(join),         FUNCTION(rank_address), {0},
 };

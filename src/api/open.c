@@ -223,6 +223,15 @@ int gw_node_timeout(gw_node *node, int *timeout_ms)
     return 0;
 }
 
+int gw_node_secret(gw_node *node, const char *purpose, uint8_t secret[32])
+{
+    if (!node)
+        return gw_fail_null("node");
+    if (!purpose || !secret)
+        return gw_fail_null(purpose ? "secret" : "purpose");
+    return gw_tls_secret(node->tls, purpose, secret);
+}
+
 static void close_peers(gw_node *node)
 {
     gw_lock(node);

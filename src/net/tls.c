@@ -104,6 +104,19 @@ void gw_tls_close(struct gw_tls *tls)
     free(tls);
 }
 
+static int derive_for(const struct gw_tls *tls, const char *purpose, uint8_t *secret)
+{
+    return HMAC(EVP_sha256(), tls->secret, sizeof tls->secret, (const unsigned char *)purpose,
+                strlen(purpose), secret, NULL)
+               ? 0
+               : gw_fail_openssl(-EIO, "cannot derive a secret from the key");
+}
+
+int gw_tls_secret(const struct gw_tls *tls, const char *purpose, uint8_t secret[GW_TOKEN_SIZE])
+{
+    return GW_WITH_OPENSSL(derive_for(tls, purpose, secret));
+}
+
 static int draw(void *bytes, size_t length)
 {
     return RAND_bytes(bytes, (int)length) == 1 ? 0 : gw_fail_openssl(-EIO, "no random numbers");

@@ -16,6 +16,9 @@ struct gw_session; /* one connection */
 int gw_tls_open(const char *key, struct gw_tls **tls);
 void gw_tls_close(struct gw_tls *tls);
 
+/* A secret that all holders of the key have, and that tells nothing about the pre-shared key. */
+int gw_tls_secret(const struct gw_tls *tls, const char *purpose, uint8_t secret[GW_TOKEN_SIZE]);
+
 int gw_random(void *bytes, size_t length);
 
 /* The descriptor stays the caller's. Use a session only on threads that block SIGPIPE. */

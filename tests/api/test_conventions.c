@@ -204,6 +204,7 @@ static void null_handles_are_refused(void)
     int fd;
     user = link_new(LENGTH, NULL);
 
+    assert_refused(gw_node_secret(NULL, "purpose", (uint8_t[32]){0}), -EINVAL);
     assert_refused(gw_listen(NULL, ANY_LOOPBACK_PORT), -EINVAL);
     assert_refused(gw_register(NULL, user->buffer->memory, 1, NULL, &region), -EINVAL);
     assert_refused(gw_region_info(NULL, SIZED(gw_region_info)), -EINVAL);

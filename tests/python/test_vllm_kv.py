@@ -3,6 +3,7 @@
 
 import ctypes
 import hashlib
+import hmac
 import itertools
 import json
 import logging
@@ -25,7 +26,7 @@ from gpuwire.integrations.vllm.kv import LOGGER, Refused, prefill, scheduler
 from gpuwire.integrations.vllm.kv.cache import Cache
 from gpuwire.integrations.vllm.kv.geometry import Part, find_spans
 from gpuwire.integrations.vllm.kv.options import read_options
-from gpuwire.integrations.vllm.kv.ticket import digest_prompt, read_ticket
+from gpuwire.integrations.vllm.kv.ticket import Prefill, digest_prompt, read_ticket, write_ticket
 from gpuwire.integrations.vllm.kv.worker import Worker
 
 LAYOUTS = ("LBHNC", "LBNHC", "LHBNC", "BLHNC", "BLNHC", "BHLNC")
@@ -35,6 +36,12 @@ PROMPT = digest_prompt([1, 2, 3])
 
 def content(*where):
     return hashlib.blake2b(repr(where).encode(), digest_size=CELL).digest()
+
+
+def signed_for(address, signer, params, request_id="id"):
+    ticket = read_ticket(params)
+    moved = ticket._replace(prefill=Prefill(address, ticket.prefill.epoch))
+    return write_ticket(moved, signer.identity, request_id)
 
 
 class Engine:
@@ -311,7 +318,7 @@ class Paths(Case):
     def test_a_slower_path_is_a_warning_unless_it_was_asked_for(self):
         source = Paged(self, local=False)
         self.hand_over(source, Paged(self))
-        self.assertRegex(self.log.pop(), "WARNING .* over tcp, direct, which is slower: .* doctor")
+        self.assertRegex(self.log.pop(), "WARNING .* over tcp, direct: .* doctor")
         self.hand_over(source, Paged(self, transport="tcp"))
         self.assertRegex(self.log.pop(), "INFO .* over tcp, direct$")
 
@@ -409,6 +416,13 @@ class Leases(Case):
         self.assertTrue(self.target.decode.add("late", self.params, lambda _: PROMPT))
         self.assertEqual(self.target.decode.count("late", 9, 0), 0)
 
+    def test_one_that_lacks_its_images_is_never_left_to_compute_them(self):
+        with_image = digest_prompt([1, 2, 3], media=[("cat", 0)])
+        params = self.source.prefill.lease("image", self.source.allocate(8), 8, with_image)
+        self.assertTrue(self.target.pull("first", params, self.target.allocate(8), 8))
+        self.source.until(lambda: "image" in self.source.freed, self.target)
+        self.fails(self.target, params, "lease", "taken the blocks back")
+
     def test_another_prompt_loads_nothing_and_leaves_it_to_the_right_one(self):
         decode, other = self.target.decode, digest_prompt([1, 2, 4])
         self.assertTrue(decode.add("right", self.params, {8: PROMPT}.get))
@@ -427,7 +441,7 @@ class Leases(Case):
 
     def test_malformed_parameters(self):
         wrong = (None, "", "a\nb", -1, 1e300, math.nan, 0.5, True, [1], [["1"]], [[-1]], {"a": 1})
-        keys = ("request_id", "host", "port", "block_ids", "num_tokens")
+        keys = ("request_id", "block_ids", "num_tokens")
         for key, value in itertools.product(keys, wrong):
             with self.assertRaisesRegex(Refused, f"remote_{key} in kv_transfer_params"):
                 read_ticket(self.params | {f"remote_{key}": value})
@@ -436,8 +450,42 @@ class Leases(Case):
     def test_parameters_survive_a_protobuf_struct_and_ipv6(self):
         floats = json.loads(json.dumps(self.params), parse_int=float)
         self.assertEqual(repr(read_ticket(floats)), repr(read_ticket(self.params)))
-        ticket = read_ticket(self.params | {"remote_host": "::1", "remote_port": 5})
-        self.assertEqual(ticket.prefill.address, "[::1]:5")
+        for address in ("[::1]:5", "[fe80::1%eth0]:5", "prefill-0.example:5"):
+            params = signed_for(address, self.source, self.params, "id@with:signs")
+            self.assertEqual(read_ticket(params).prefill.address, address)
+
+    def test_an_address_is_dialled_only_if_a_holder_of_the_key_signed_it(self):
+        target, ours = self.target, self.source.identity.prefill.address
+        with socket.create_server(("127.0.0.1", 0)) as other:
+            address = f"127.0.0.1:{other.getsockname()[1]}"
+            name = self.params["remote_request_id"].replace(ours, address)
+            stranger = Paged(self, key="the key of another cluster")
+            for params in (
+                self.params | {"remote_request_id": name},
+                signed_for(address, stranger, self.params),
+            ):
+                with mock.patch.object(gpuwire.Node, "connect") as connect:
+                    target.decode.add("waits", params, lambda _: PROMPT)  # which renews the lease
+                    with self.clock(scheduler, LEASE_S):
+                        target.step()
+                    self.fails(target, params, "params", "not as the prefill wrote.* another key")
+                    target.decode.drop("waits")  # which releases it
+                    target.step()
+                    self.assertEqual(target.workers[0]._decode._links, {})
+                    connect.assert_not_called()
+            rewritten = {"remote_host": "localhost", "remote_port": other.getsockname()[1]}
+            self.assertTrue(target.pull("routed", self.params | rewritten, target.allocate(8), 8))
+            other.setblocking(False)
+            self.assertRaises(BlockingIOError, other.accept)
+
+    def test_the_secret_depends_on_the_key_and_the_purpose(self):
+        key = "correct-horse-battery-staple"
+        shared = hmac.digest(b"gpuwire pre-shared key 1", key.encode(), "sha256")
+        with gpuwire.Node(key=key) as node:
+            for purpose in ("", "tickets"):
+                expected = hmac.digest(shared, purpose.encode(), "sha256")
+                self.assertEqual(node.secret(purpose), expected)
+        self.assertRaises(gpuwire.ClosedError, node.secret, "tickets")
 
 
 class Faults(Case):
@@ -454,7 +502,8 @@ class Faults(Case):
     def test_a_silent_prefill_holds_up_neither_the_step_nor_other_pulls(self):
         source, target = Paged(self), Paged(self)
         with socket.create_server(("127.0.0.1", 0)) as silent:
-            params = source.compute("lease", 8) | {"remote_port": silent.getsockname()[1]}
+            address = f"127.0.0.1:{silent.getsockname()[1]}"
+            params = signed_for(address, source, source.compute("lease", 8))
             target.begin("stalled", params, target.allocate(8), 8)
             self.hand_over(source, target)
             self.assertNotIn("stalled", target.loaded)

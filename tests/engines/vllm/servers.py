@@ -22,8 +22,13 @@ from typing import Any
 from models import VOCABULARY
 
 import gpuwire
-from gpuwire.integrations.vllm.kv.cache import MANIFEST, Manifest
-from gpuwire.integrations.vllm.kv.ticket import Identity, digest_prompt, read_ticket, write_ticket
+from gpuwire.integrations.vllm.kv.ticket import (
+    SECRET_PURPOSE,
+    Identity,
+    digest_prompt,
+    read_ticket,
+    write_ticket,
+)
 
 LIMIT_S = 600  # only so that a hang ends
 ENVIRONMENT = {
@@ -60,17 +65,15 @@ def free_port() -> int:
         return int(reserved.getsockname()[1])
 
 
-def swap(params: Mapping[str, Any], prompt: list[int]) -> dict[str, Any]:
+def swap(params: Mapping[str, Any], prompt: list[int], **more: Any) -> dict[str, Any]:
     """Signs a prefill's parameters for another prompt, as only a key holder can.
 
     A decode that answers that prompt with the first one's tokens has used the prefill's blocks.
     """
     ticket = read_ticket(params)
     with gpuwire.Node(transport="tcp") as node:
-        remote = node.connect(ticket.prefill.address).lookup(MANIFEST)
-        remote.get(text := bytearray(remote.nbytes)).wait()
-    identity = Identity(ticket.prefill, params["tp_size"], Manifest.decode(text).secret)
-    swapped = ticket._replace(prompt=digest_prompt(prompt[: ticket.tokens]))
+        identity = Identity(ticket.prefill, params["tp_size"], node.secret(SECRET_PURPOSE).hex())
+    swapped = ticket._replace(prompt=digest_prompt(prompt[: ticket.tokens], **more))
     return {**params, **write_ticket(swapped, identity, "swapped")}
 
 

@@ -155,7 +155,7 @@ class Layouts(Pairs, Case):
         decode = self.servers["LBHNC"]
         for prefill in [*self.servers.values()] * 2:
             self.check_pair(prefill, decode, [9])
-        found = decode.logged(r"(INFO|WARNING) .*comes from (\S+) over (\w+)")
+        found = decode.logged(r"(INFO|WARNING) .*transfers with (\S+) go over (\w+)")
         self.assertEqual(len(found), 8)
         self.assertEqual(len({address for _, address, _ in found}), 8)
         self.assertEqual([level for level, _, path in found if path == "tcp"], ["WARNING"])
@@ -244,7 +244,7 @@ class Faults(Case):
         for change in (
             {"remote_block_ids": [[1, 2, 3, 4, 5, 6, 7]]},
             {"remote_block_ids": "x"},
-            {"remote_port": None},
+            {"remote_num_tokens": None},
             {"remote_request_id": "cmpl-1"},
         ):
             with self.subTest(change):
@@ -294,6 +294,16 @@ class Faults(Case):
         reply = self.fails.complete(prompts, kv_transfer_params=reply["kv_transfer_params"])
         answers = [choice["token_ids"] for choice in reply["choices"]]
         self.assertEqual(answers, list(map(self.prefill.answer, prompts)))
+
+    def test_prompts_that_come_without_their_images_share_no_prefix(self):
+        """The prefill's other tokens stand for what an image does to the blocks."""
+        salt = {"cache_salt": "everybody"}
+        for image in ("cat", "dog"):
+            params = self.prefill.prefill(prompt := self.prompt(100))
+            params = swap(params, self.other, media=[(image, 0)])
+            answer = self.fails.answer(self.other, params, **salt)
+            self.assertEqual(answer, self.prefill.answer(prompt), image)
+        self.assertEqual(self.fails.answer(self.other, **salt), self.prefill.answer(self.other))
 
     def test_a_stalled_prefill_holds_up_no_other_request(self):
         params, prompt = self.swapped(), self.other

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from .... import Node, Pointer, Region
 from . import Refused
 from .geometry import Part, find_spans
+from .ticket import SECRET_PURPOSE
 
 # The number changes with the manifest, the lease table or the notifications.
 MANIFEST, LEASES, REGION = "vllm.1.manifest", "vllm.1.leases", "vllm.1.cache.{}"
@@ -27,6 +28,7 @@ class Cache:
     ) -> None:
         """`options` are the node's, and `owner` keeps the parts' memory alive."""
         self.node, self.model, self.rank, self.ranks = Node(**options), model, rank, ranks
+        self.secret = self.node.secret(SECRET_PURPOSE).hex()
         self.asked_for = "tcp" if options.get("encrypt") else options.get("transport")
         self.parts, self.spans, self._owner = parts, find_spans(parts), owner
         self.regions: list[Region] = []  # none while the engine sleeps
@@ -47,7 +49,6 @@ class Cache:
 class Manifest(NamedTuple):
     model: str
     epoch: str
-    secret: str
     addresses: Sequence[str]  # of all ranks
     parts: Sequence[Part]
 

@@ -24,7 +24,14 @@ from vllm.v1.request import RequestStatus
 
 from . import LOGGER
 from .cache import Cache
-from .engine import check_config, digest_request, find_parts, keeps_all_tokens, shorten_prompt
+from .engine import (
+    add_salt,
+    check_config,
+    digest_request,
+    find_parts,
+    keeps_all_tokens,
+    shorten_prompt,
+)
 from .metrics import GpuwireMetrics, GpuwireStats
 from .options import read_options
 from .scheduler import DecodeScheduler, PrefillScheduler, Step
@@ -96,6 +103,8 @@ class GpuwireConnector(KVConnectorBase_V1, SupportsHMA):
                         "Request %r is computed here: its kv_transfer_params are of another prompt",
                         name,
                     )
+            elif not request.mm_features and (media := self._decode.media(name)):
+                add_salt(request, media)  # its tokens are the same for any image of that size
         elif _asks(request, "do_remote_decode"):
             if self._prefill is None:
                 LOGGER.warning("A kv_consumer keeps no blocks for do_remote_decode")

@@ -19,6 +19,7 @@ from .stats import Stats
 from .ticket import Prefill, Ticket
 
 _DIALLERS = 64  # each prefill that does not answer holds one for the node's timeout
+_UNSIGNED = "kv_transfer_params are not as the prefill wrote them, or the prefill has another key"
 
 
 @dataclass
@@ -66,6 +67,9 @@ class DecodeWorker:
 
     def start(self, step: Step) -> None:
         for request_id, pull in step.pulls.items():
+            if not pull.ticket.is_signed(self._cache.secret):  # so its address is not dialled
+                self._fail(request_id, Refused("params", _UNSIGNED))
+                continue
             began, link = time.monotonic(), self._link(pull.ticket.prefill)
             # A link that was open already may be to memory from before the prefill's sleep.
             attempt = self._attempts[request_id] = Attempt(pull, link, began, link.done())
@@ -79,7 +83,8 @@ class DecodeWorker:
     def _notify(self, release: bool, tickets: Iterable[Ticket]) -> None:
         by_prefill = defaultdict(list)
         for ticket in tickets:
-            by_prefill[ticket.prefill].append(ticket)
+            if ticket.is_signed(self._cache.secret):
+                by_prefill[ticket.prefill].append(ticket)
         for prefill, its in by_prefill.items():
             _when_open(self._link(prefill), partial(Link.notify, release=release, tickets=its))
 
@@ -87,7 +92,7 @@ class DecodeWorker:
         if attempt.posted or attempt.error or not attempt.link.done():
             return
         try:
-            for source in attempt.link.result().sources(attempt.pull.ticket):
+            for source in attempt.link.result().sources():
                 requests: list[Request] = []  # filled even if a later post is refused
                 attempt.posted.append((source, requests))
                 source.post(attempt.pull, requests)
@@ -103,7 +108,7 @@ class DecodeWorker:
         if not all(source.held(attempt.pull.ticket.lease) for source, _ in infos):
             return Refused("lease", "the prefill has taken the blocks back")
         for source, (info, _) in infos:
-            source.log_path(info)
+            source.paths.note(info)
             self._stats.add("moved", (info.transport, info.path, info.nbytes))
         return None
 

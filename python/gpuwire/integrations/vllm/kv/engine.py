@@ -64,6 +64,13 @@ def shorten_prompt(config: Any, caches: Any, request: Any, count: int) -> None:
     request.truncate_block_hashes(caches.hash_block_size, config.num_hash_lookahead_tokens)
 
 
+def add_salt(request: Any, salt: str) -> None:
+    """Makes a new request share the prefix cache only with those that are given the same salt."""
+    request.cache_salt = repr((request.cache_salt, salt))
+    request.block_hashes.clear()
+    request.update_block_hashes()
+
+
 def digest_request(request: Any, tokens: int) -> str:
     """Of the first tokens of its prompt."""
     ids, embeddings = request.prompt_token_ids, request.prompt_embeds

@@ -8,7 +8,8 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Iterable
 
-from .... import Block, Error, Layer, Peer, Request, RequestInfo
+from .... import Block, Error, Layer, Peer, Request
+from ..._path_log import PathLog
 from . import LOGGER, Refused
 from .cache import LEASES, MANIFEST, REGION, Cache, Manifest
 from .geometry import Copy, Route, check_parts, find_copies, find_shards, find_spans, locate
@@ -46,7 +47,7 @@ class Source:
         self._table, *remotes = peer.lookup_many([LEASES, *map(REGION.format, range(len(spans)))])
         self._generations = array.array("Q", bytes(self._table.nbytes))
         self._mirror = cache.node.register(self._generations)
-        self._address, self._asked_for, self._logged = peer.info.address, cache.asked_for, False
+        self.paths = PathLog(peer.info.address, LOGGER, cache.asked_for, _FIXES)
 
         def layer(copy: Copy) -> Layer:
             near, offset = locate(cache.spans, copy.near)
@@ -81,17 +82,6 @@ class Source:
     def held(self, lease: Lease) -> bool:
         """Whether the lease outlasted the get, which must have succeeded."""
         return self._generations[lease.slot] == lease.generation
-
-    def log_path(self, info: RequestInfo) -> None:
-        if self._logged:
-            return
-        self._logged = True
-        path = f"The KV cache comes from {self._address} over {info.transport}, {info.path}"
-        at_its_best = info.transport == "tcp" or info.path == "direct"
-        if info.reason and not (info.transport == self._asked_for and at_its_best):
-            LOGGER.warning("%s, which is slower: %s. %s", path, info.reason, _FIXES[info.transport])
-        else:
-            LOGGER.info("%s", path)
 
 
 class Link:
@@ -142,17 +132,14 @@ class Link:
                 copies[shard.rank][route].update(found)
         return [Source(cache, self.peers[r], manifests[r], each) for r, each in copies.items()]
 
-    def sources(self, ticket: Ticket) -> list[Source]:
-        if not ticket.is_signed(self._manifest.secret):
-            raise Refused("params", "kv_transfer_params are not as the prefill wrote them")
+    def sources(self) -> list[Source]:
         if self._refusal:
             raise Refused(self._refusal.cause, str(self._refusal))
         return self._sources
 
     def notify(self, release: bool, tickets: Iterable[Ticket]) -> None:
         """Renews or releases the leases. If that is lost, they expire."""
-        secret = self._manifest.secret
-        notices = [NOTICE.pack(release, *each.lease) for each in tickets if each.is_signed(secret)]
+        notices = [NOTICE.pack(release, *each.lease) for each in tickets]
         for start in range(0, len(notices), _NOTICES_A_NOTIFICATION):
             data = b"".join(notices[start : start + _NOTICES_A_NOTIFICATION])
             for peer in self.peers.values():

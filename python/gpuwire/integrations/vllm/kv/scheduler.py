@@ -12,7 +12,16 @@ from typing import Any, NamedTuple
 
 from . import Refused
 from .options import RENEWAL_INTERVAL
-from .ticket import LEASE_SLOTS, Identity, Lease, Ticket, is_same_prompt, read_ticket, write_ticket
+from .ticket import (
+    LEASE_SLOTS,
+    Identity,
+    Lease,
+    Ticket,
+    is_same_prompt,
+    media_of,
+    read_ticket,
+    write_ticket,
+)
 
 
 class Pull(NamedTuple):
@@ -85,13 +94,19 @@ class DecodeScheduler:
         except Refused as refusal:
             self._waiting[request_id] = str(refusal)
             return True
-        is_its_own = is_same_prompt(ticket.prompt, digest(ticket.tokens))
-        if hash(repr(ticket)) not in self._released:
+        is_its_own = is_same_prompt(ticket.prompt, prompt := digest(ticket.tokens))
+        lacks_media = is_its_own and prompt != ticket.prompt  # so it must load, or fail
+        if lacks_media or hash(repr(ticket)) not in self._released:
             self._waiting[request_id] = ticket
             self._users[ticket.signature] += 1
             if not is_its_own:
                 self.drop(request_id)
         return is_its_own
+
+    def media(self, request_id: str) -> str:
+        """The digest of the images and sounds behind the blocks that it waits for, if any."""
+        ticket = self._waiting.get(request_id)
+        return media_of(ticket.prompt) if isinstance(ticket, Ticket) else ""
 
     def is_waiting(self, request_id: str) -> bool:
         return request_id in self._waiting

@@ -13,12 +13,13 @@ from typing import Any, NamedTuple
 from . import Refused
 
 LEASE_SLOTS = 1 << 16  # the most requests whose blocks one prefill holds at once
+SECRET_PURPOSE = "vllm.1.tickets"
 
 _LEASE_IN_ID = re.compile(
-    r":([0-9a-f]{16}):([0-9]{1,9}):([0-9]{1,18}):([0-9a-f]{32}):([0-9a-f]{32})\Z"
+    r"@([][A-Za-z0-9_.:%-]{1,270}):([0-9a-f]{16}):([0-9]{1,9}):([0-9]{1,18})"
+    r":([0-9a-f]{32}):([0-9a-f]{32})\Z"
 )
 _NO_MEDIA = "0" * 16
-_HOST = re.compile(r"[A-Za-z0-9_.:%-]{1,255}\Z")
 
 
 class Prefill(NamedTuple):
@@ -29,11 +30,11 @@ class Prefill(NamedTuple):
 
 
 class Identity(NamedTuple):
-    """What a prefill's scheduler needs to write tickets. Only key holders learn the secret."""
+    """What a prefill's scheduler needs to write tickets."""
 
     prefill: Prefill
     ranks: int
-    secret: str
+    secret: str  # derived from the key
 
 
 class Lease(NamedTuple):
@@ -52,11 +53,11 @@ class Ticket(NamedTuple):
     signature: str = ""
 
     def sign(self, secret: str) -> str:
-        text = repr((tuple(self.lease), self.tokens, self.blocks, self.prompt)).encode()
+        text = repr((*self.prefill, *self.lease, self.tokens, self.blocks, self.prompt)).encode()
         return hashlib.blake2b(text, key=secret.encode(), digest_size=16).hexdigest()
 
     def is_signed(self, secret: str) -> bool:
-        """Tickets pass through clients, who must not get to name another request's blocks."""
+        """Tickets pass through clients, who must not get to name an address or blocks."""
         return hmac.compare_digest(self.signature, self.sign(secret))
 
 
@@ -78,20 +79,22 @@ def is_same_prompt(prefills: str, decodes: str) -> bool:
     return decodes in (prefills, prefills[: -len(_NO_MEDIA)] + _NO_MEDIA)
 
 
+def media_of(prompt: str) -> str:
+    """The part of a digest that is of images and sounds. Empty if there are none."""
+    return prompt[-len(_NO_MEDIA) :].replace(_NO_MEDIA, "")
+
+
 def write_ticket(ticket: Ticket, identity: Identity, request_id: str) -> dict[str, Any]:
-    """Routers may drop keys that they do not know, so the lease rides in the request's id."""
+    """Routers may drop keys that they do not know, so the lease rides in the request's id.
+
+    So does the address, since some routers rewrite `remote_host`, which would break the signature.
+    """
     host, _, port = ticket.prefill.address.rpartition(":")
-    fields = (
-        request_id,
-        ticket.prefill.epoch,
-        *ticket.lease,
-        ticket.prompt,
-        ticket.sign(identity.secret),
-    )
+    fields = (*ticket.prefill, *ticket.lease, ticket.prompt, ticket.sign(identity.secret))
     return {
         "do_remote_prefill": True,
         "do_remote_decode": False,
-        "remote_request_id": ":".join(map(str, fields)),
+        "remote_request_id": f"{request_id}@{':'.join(map(str, fields))}",
         "remote_host": host.strip("[]"),
         "remote_port": int(port),
         "remote_block_ids": ticket.blocks,
@@ -115,19 +118,16 @@ def _number(value: Any, key: str, limit: int) -> int:
 
 
 def read_ticket(params: Mapping[str, Any]) -> Ticket:
-    name, host, groups = map(params.get, ("remote_request_id", "remote_host", "remote_block_ids"))
+    name, groups = params.get("remote_request_id"), params.get("remote_block_ids")
     if not isinstance(name, str) or not (found := _LEASE_IN_ID.search(name)):
         raise _bad("remote_request_id", "from a prefill that runs GpuwireConnector")
-    if not isinstance(host, str) or not _HOST.match(host):
-        raise _bad("remote_host", "a host's name or address")
     if not isinstance(groups, (list, tuple)) or not all(isinstance(g, list) for g in groups):
         raise _bad("remote_block_ids", "a list of lists")
-    port = _number(params.get("remote_port"), "remote_port", 1 << 16)
     return Ticket(
-        Prefill(f"[{host}]:{port}" if ":" in host else f"{host}:{port}", found[1]),
-        Lease(int(found[2]), int(found[3])),
+        Prefill(found[1], found[2]),
+        Lease(int(found[3]), int(found[4])),
         _number(params.get("remote_num_tokens"), "remote_num_tokens", 1 << 32),
         [[_number(block, "remote_block_ids", 1 << 32) for block in group] for group in groups],
-        found[4],
         found[5],
+        found[6],
     )

@@ -14,7 +14,7 @@ from .scheduler import Step
 from .stats import Stats
 from .ticket import Identity, Prefill
 
-Greeting = tuple[str, str, str]  # a rank's address, and an epoch and a secret that it made
+Greeting = tuple[str, str]  # a rank's address, and an epoch that it made
 
 
 class Worker:
@@ -30,12 +30,12 @@ class Worker:
     ) -> Identity:
         """Makes it a prefill. `gather` gives every rank's argument, in order."""
         cache = self._cache
-        ranks = gather((cache.node.listen(address), secrets.token_hex(8), secrets.token_hex(16)))
-        first, epoch, secret = ranks[0]
-        manifest = Manifest(cache.model, epoch, secret, [rank[0] for rank in ranks], cache.parts)
+        ranks = gather((cache.node.listen(address), secrets.token_hex(8)))
+        first, epoch = ranks[0]
+        manifest = Manifest(cache.model, epoch, [rank[0] for rank in ranks], cache.parts)
         self._prefill = PrefillWorker(cache, manifest, lease, self.stats)
         self._prefill.expose()
-        return Identity(Prefill(first, epoch), len(ranks), secret)
+        return Identity(Prefill(first, epoch), len(ranks), cache.secret)
 
     def start(self, step: Step) -> None:
         if self._prefill:
