@@ -21,6 +21,7 @@ from gpuwire.integrations.sglang._engine import ROOM, Engine
 from gpuwire.integrations.sglang._rooms import guard_rooms
 
 SIZE = 4096
+DEVICE = "cuda:0" if gpuwire.devices("cuda") else "host"
 VARIABLE = "SGLANG_MOONCAKE_TRANSFER_ENGINE"
 
 
@@ -52,7 +53,7 @@ class Loading(unittest.TestCase):
 
 
 class Ranks(Case):
-    def rank(self, device="host", fill=False):
+    def rank(self, device=DEVICE, fill=False):
         """An engine, and its two buffers."""
         buffers = [gpuwire.Buffer(SIZE, device) for _ in range(2)]
         for seed, buffer in enumerate(buffers if fill else ()):
@@ -82,7 +83,7 @@ class Ranks(Case):
 
 class Transfers(Ranks):
     def test_rows_reach_their_buffers_and_the_path_is_logged_once(self):
-        for device in ("host", "cuda:0") if gpuwire.devices("cuda") else ("host",):
+        for device in sorted({"host", DEVICE}):
             self.prefill, (a, b) = self.rank(device, fill=True)
             decode, (x, y) = self.rank(device)
             self.session = decode.get_session_id()

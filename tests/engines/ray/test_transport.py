@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The tensor transport on a Ray cluster of two hosts, with tensors in host memory."""
+"""The tensor transport on a Ray cluster of two hosts. Tensors are on the GPU if there is one.
+
+With GPUWIRE_TEST_ONE_HOST=1 it needs no namespaces: both of Ray's nodes are on loopback.
+"""
 
 import gc
 import os
@@ -27,6 +30,10 @@ import gpuwire
 from gpuwire.integrations.ray import register
 
 SOURCE = Path(__file__).resolve().parents[3]
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+GPUS = int(DEVICE == "cuda")  # of each Ray node: the same one
+if ONE_HOST := bool(os.environ.get("GPUWIRE_TEST_ONE_HOST")):
+    HERE, THERE = "127.0.0.2", "127.0.0.3"  # Ray swaps 127.0.0.1 for an outside address
 ADDRESS = f"{HERE}:6379"
 
 register()
@@ -38,7 +45,7 @@ def start_node(name, address, prefix, *options):
     env = os.environ | {"HOME": str(home), "GPUWIRE_KEY": secrets.token_hex(16)}
     command = [*prefix, sys.executable, "-m", "ray.scripts.scripts", "start", "--block", *options]
     command += [f"--node-ip-address={address}", f'--resources={{"{name}": 100}}', "--num-cpus=1"]
-    command += ["--object-store-memory=100000000", "--disable-usage-stats"]
+    command += ["--object-store-memory=100000000", "--disable-usage-stats", f"--num-gpus={GPUS}"]
     with open(log := folder / f"{name}.log", "w") as output:
         node = start(command, env=env, stdout=output, stderr=subprocess.STDOUT)
     unittest.addModuleCleanup(kill, node)
@@ -49,7 +56,10 @@ def start_node(name, address, prefix, *options):
 def setUpModule():
     global folder
     folder = Path(unittest.enterModuleContext(tempfile.TemporaryDirectory()))
-    enter = unittest.enterModuleContext(second_host())
+    if ONE_HOST:
+        enter = ["env", "GPUWIRE_TRANSPORT=tcp"]
+    else:
+        enter = unittest.enterModuleContext(second_host())
     head = ["--head", "--include-dashboard=false", f"--temp-dir={folder}/ray"]
     start_node("here", HERE, [], *head)
     start_node("there", THERE, enter, f"--address={ADDRESS}")
@@ -59,9 +69,9 @@ def setUpModule():
 
 def samples():
     generator = torch.Generator().manual_seed(1)
-    noise = torch.randint(256, (6, 8, 160), dtype=torch.uint8, generator=generator)
-    cube = torch.randn(4, 5, 6, 7, generator=generator)
-    waves = torch.randn(9, dtype=torch.complex64, generator=generator)
+    noise = torch.randint(256, (6, 8, 160), dtype=torch.uint8, generator=generator).to(DEVICE)
+    cube = torch.randn(4, 5, 6, 7, generator=generator).to(DEVICE)
+    waves = torch.randn(9, dtype=torch.complex64, generator=generator).to(DEVICE)
     dtypes = {each for each in vars(torch).values() if isinstance(each, torch.dtype)}
     named = {str(each): each for each in dtypes if not re.search("qu?int|bool", str(each))}
     return {
@@ -79,21 +89,22 @@ def samples():
         "empty": cube[:, :0],
         "with gradient": cube.clone().requires_grad_() * 2,
         "parameter": torch.nn.Parameter(cube),
-        "large": torch.arange(2**23),
+        "large": torch.arange(2**23, device=DEVICE),
+        "in host memory": torch.arange(99),
     }
 
 
 def fingerprint(tensor):
     values = tensor.detach().resolve_conj().resolve_neg().unsqueeze(-1)
-    data = values.view(torch.uint8).numpy().tobytes() if values.numel() else b""
-    return tuple(tensor.shape), str(tensor.dtype), zlib.crc32(data)
+    data = values.view(torch.uint8).cpu().numpy().tobytes() if values.numel() else b""
+    return tuple(tensor.shape), str(tensor.dtype), tensor.device.type, zlib.crc32(data)
 
 
 def fingerprints(tensors):
     return {name: fingerprint(tensor) for name, tensor in tensors.items()}
 
 
-@ray.remote(num_cpus=0)
+@ray.remote(num_cpus=0, num_gpus=GPUS / 32)
 class Worker:
     def __init__(self, registers=False):
         if registers:
@@ -109,7 +120,7 @@ class Worker:
     @ray.method(tensor_transport="gpuwire")
     def send_watched(self):
         """The storage lives for as long as any tensor or region has it."""
-        tensor = torch.ones(1024, 2)
+        tensor = torch.ones(1024, 2, device=DEVICE)
         self.storage = weakref.ref(tensor.untyped_storage())
         return tensor, tensor.t()
 
@@ -132,10 +143,11 @@ def logs():
 
 
 def ten():
-    return torch.arange(10)
+    return torch.arange(10, device=DEVICE)
 
 
 def total(tensor):
+    assert tensor.device.type == DEVICE
     return int(tensor.sum())
 
 
@@ -152,9 +164,22 @@ class Transport(unittest.TestCase):
         self.assertIn(b"go over tcp", logs())
 
     def test_many_tensors_and_none(self):
-        ref = self.far.send.remote(lambda: [torch.full((3,), n) for n in range(5000)])
+        ref = self.far.send.remote(
+            lambda: [torch.full((3,), n, device=DEVICE) for n in range(5000)]
+        )
         self.assertEqual(torch.stack(get(ref))[:, 2].tolist(), list(range(5000)))
         self.assertEqual(get(self.near.apply.remote(str, self.far.send.remote(lambda: 7))), "7")
+
+    @unittest.skipUnless(GPUS, "it needs a GPU")
+    def test_a_tensor_that_a_kernel_is_still_writing(self):
+        def late():
+            values, tensor = ten(), torch.zeros_like(ten())
+            torch.cuda._sleep(2_000_000_000)  # a second or so
+            return tensor.copy_(values)
+
+        for receiver in self.near, self.far:
+            self.assertEqual(get(receiver.apply.remote(total, self.source.send.remote(ten))), 45)
+            self.assertEqual(get(receiver.apply.remote(total, self.source.send.remote(late))), 45)
 
     def test_put_and_a_borrowed_reference(self):
         ref = ray.put(ten(), _tensor_transport="gpuwire")
@@ -162,7 +187,7 @@ class Transport(unittest.TestCase):
         self.assertEqual(get(self.far.apply.remote(lambda refs: total(get(refs[0])), [ref])), 45)
 
     def test_target_buffers(self):
-        ref, target = self.far.send.remote(ten), torch.zeros(10, dtype=torch.int64)
+        ref, target = self.far.send.remote(ten), torch.zeros_like(ten())
         ray.experimental.set_target_for_ref(ref, [target])
         self.assertIs(get(ref), target)
         self.assertEqual(total(target), 45)
@@ -246,6 +271,7 @@ class NextCluster(unittest.TestCase):
         self.addCleanup(ray.init, ADDRESS, _node_ip_address=HERE, log_to_driver=False)
         self.addCleanup(ray.shutdown)
         options = {"include_dashboard": False, "object_store_memory": 10**8, "num_cpus": 1}
+        options["num_gpus"] = GPUS
         ray.init("local", _node_ip_address=HERE, _temp_dir=f"{folder}/next", **options)
         second = Worker.remote()
         self.assertEqual(total(get(second.send.remote(ten))), 45)
