@@ -763,7 +763,8 @@ struct gw_file_place {
 
 /*
  * The same with no snapshot or cast: workers read the files themselves, and `data` and `strides`
- * are not used. Once a file has been changed, pulls fail. The descriptors stay the caller's.
+ * are not used. Once a file has been changed, pulls fail. Files on tmpfs, where a change may leave
+ * no trace, are copied. The descriptors stay the caller's.
  */
 GW_API int gw_publish_files(gw_publisher *publisher, const int *fds, size_t file_count,
                             const struct gw_tensor *tensors, const struct gw_file_place *places,

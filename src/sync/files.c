@@ -3,9 +3,12 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
+#include <sys/vfs.h>
 
 static const char *path_of(int fd, char *path, size_t size)
 {
@@ -18,16 +21,54 @@ static const char *path_of(int fd, char *path, size_t size)
 }
 #define PATH_TEXT(fd) GW_SHOWN(path_of(fd, (char[1024]){0}, 1024))
 
+/* These never clean a page, so writes through a mapping leave no trace in the file's times. */
+static bool is_in_memory(int fd)
+{
+    struct statfs system;
+    const uint32_t type = fstatfs(fd, &system) ? 0 : (uint32_t)system.f_type;
+
+    return type == TMPFS_MAGIC || type == RAMFS_MAGIC || type == HUGETLBFS_MAGIC;
+}
+
+/* If a second reading agrees with the first, the file held all of those bytes at one time. */
+static int copy_file(int fd, const struct gw_store *copy)
+{
+    char piece[32 * GW_KIB];
+    ssize_t got;
+
+    for (int reading = 0; reading < 2; reading++) {
+        for (uint64_t at = 0; at < copy->size; at += (uint64_t)got) {
+            char *ours = copy->memory + at;
+            got =
+                pread(fd, reading ? piece : ours, GW_MIN(copy->size - at, sizeof piece), (off_t)at);
+            if (got < 0)
+                return gw_fail_system("cannot read %s", PATH_TEXT(fd));
+            if (got == 0 || (reading && memcmp(piece, ours, (size_t)got) != 0))
+                return gw_fail(-EBUSY, "%s was changed while it was being published",
+                               PATH_TEXT(fd));
+        }
+    }
+    return 0;
+}
+
 static int open_file(struct gw_files *files, int fd)
 {
     struct gw_file *file = &files->at[files->count];
 
-    /* A write through a mapping changes the file's times only if its page was clean. */
-    fdatasync(fd);
     if (fstat(fd, &file->seen) || (file->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0)
         return gw_fail_system("cannot use the descriptor of file %zu", files->count);
     const uint32_t number = GW_DATA_REGION + (uint32_t)files->count++;
     const size_t size = (size_t)file->seen.st_size;
+    if (is_in_memory(fd)) {
+        file->store = (struct gw_store){GW_HOST_DEVICE, .size = size};
+        int status = gw_store_open(files->agent, &file->store, files->state.id, number);
+        return status ? status : copy_file(fd, &file->store);
+    }
+    /*
+     * A write through a mapping changes the file's times only if its page was clean. So the pages
+     * are cleaned after the times have been read, or one could be dirtied unseen in between.
+     */
+    fdatasync(fd);
     void *memory = mmap(NULL, size, PROT_READ, MAP_SHARED, fd, 0);
     if (memory == MAP_FAILED)
         return gw_fail_system("cannot map %s", PATH_TEXT(fd));

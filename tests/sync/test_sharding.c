@@ -12,6 +12,9 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #define RANKS 4
 #define WORKERS 2
@@ -401,6 +404,33 @@ TEST(a_slow_worker_gets_whole_versions_when_everything_changes)
     race(1);
 }
 
+/* ---- Files ---- */
+
+/* A memfd is on tmpfs, where no write to a page that is already mapped changes the file's times. */
+TEST(writes_through_a_mapping_do_not_change_a_published_file_in_memory)
+{
+    static const struct whole whole = {"weight", 1, 1, {3 * GW_MIB + 5}};
+    const struct history history = {7, 1};
+    const size_t size = whole.shape[0];
+    const int fd = memfd_create("checkpoint", MFD_CLOEXEC);
+    uint64_t version;
+
+    require(fd >= 0 && ftruncate(fd, (off_t)size) == 0);
+    char *mapped = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    require(mapped != MAP_FAILED);
+    start(1, 0, 0);
+    give(ranks, array_of(&whole), *devices, false);
+    give(workers, array_of(&whole), *devices, false);
+    array_fill(ranks->arrays, history, 1);
+    memcpy(mapped, ranks->tensors->data, size);
+    assert_ok(gw_publish_files(ranks->publisher, &fd, 1, ranks->tensors, &(struct gw_file_place){0},
+                               1, &version));
+    memset(mapped + size / 2, 0, size / 2);
+    munmap(mapped, size);
+    close(fd);
+    pull(workers, history, version);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -412,6 +442,8 @@ int main(int argc, char **argv)
         cmocka_unit_test_teardown(after_one_rank_fails_no_later_version_is_made_of_two_steps, stop),
         cmocka_unit_test_teardown(a_slow_worker_gets_whole_versions_through_deltas, stop),
         cmocka_unit_test_teardown(a_slow_worker_gets_whole_versions_when_everything_changes, stop),
+        cmocka_unit_test_teardown(writes_through_a_mapping_do_not_change_a_published_file_in_memory,
+                                  stop),
     };
 
     cmocka_set_skip_filter(getenv("GPUWIRE_TEST_SKIP"));
