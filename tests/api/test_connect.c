@@ -120,6 +120,25 @@ static void retry_waits_for_the_owner(void)
     assert_ends(start_notify(second, "", NULL), 0);
 }
 
+/* The first reply is TLS's, the second WELCOME, and the third READY or one about a rail. */
+static void retry_outlasts_an_owner_that_restarts_during_the_handshake(void)
+{
+    struct side *user = side_new(HOST, LENGTH, NULL), *owner = side_new(HOST, LENGTH, NULL);
+    const struct gw_connect_options *retry = CONNECT(.flags = GW_CONNECT_RETRY);
+    gw_node *old = node_open(NULL);
+
+    user->other = owner;
+    for (int reply = 2; reply <= 3; reply++) {
+        struct relay *once = relay_new(node_listen(old)), *again = relay_new(node_listen(old));
+        relay_cut(once, reply, node_listen(owner->node));
+        relay_cut(again, reply, node_listen(owner->node));
+        assert_refused(gw_connect(user->node, relay_address(once), NULL, &user->peer), -ECONNRESET);
+        assert_ok(gw_connect(user->node, relay_address(again), retry, &user->peer));
+        user->remote = look_up(user->peer, DATA);
+        assert_usable(user);
+    }
+}
+
 static void retry_ends_at_the_deadline(void)
 {
     const struct gw_connect_options *options =
@@ -188,6 +207,7 @@ static const struct test tests[] = {
     TEST(silent_listener_times_out, .only = ONCE),
     TEST(background_connect_reports_when_done),
     TEST(retry_waits_for_the_owner),
+    TEST(retry_outlasts_an_owner_that_restarts_during_the_handshake),
     TEST(retry_ends_at_the_deadline, .only = ONCE),
     TEST(unfinished_connects_can_be_given_up),
     TEST(connections_between_two_nodes_are_independent),

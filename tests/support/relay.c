@@ -30,6 +30,9 @@ struct relay {
     atomic_uint held;
     atomic_size_t rate;
     atomic_bool stopping;
+    atomic_int replies_left; /* until the first connection is cut */
+    int next_port;
+    bool asked; /* bytes have come from its connecting side since the last reply */
     size_t count;
     struct flow flows[2 * MAX_CONNECTIONS]; /* towards the target, then back */
 };
@@ -60,6 +63,18 @@ static size_t capacity(struct relay *relay)
     return relay->rate ? CAPACITY / 16 : CAPACITY;
 }
 
+static void count_reply(struct relay *relay, size_t flow)
+{
+    bool is_reply = flow == 1 && relay->asked;
+
+    relay->asked = flow == 0;
+    if (!is_reply || relay->replies_left == 0 || --relay->replies_left > 0)
+        return;
+    shutdown(relay->flows->from, SHUT_RDWR);
+    shutdown(relay->flows->to, SHUT_RDWR);
+    relay->target_port = relay->next_port;
+}
+
 static void forward(struct relay *relay, size_t index)
 {
     struct flow *flow = &relay->flows[index];
@@ -68,6 +83,8 @@ static void forward(struct relay *relay, size_t index)
                            MSG_DONTWAIT);
         flow->ended = got == 0 || (got < 0 && errno != EAGAIN);
         flow->length += got > 0 ? (size_t)got : 0;
+        if (got > 0 && index < 2)
+            count_reply(relay, index);
     }
     const size_t rate = relay->rate, elapsed = (size_t)(now_ms() - flow->sent_at);
     const size_t allowed =
@@ -146,6 +163,12 @@ const char *relay_address(const struct relay *relay)
 void relay_hold(struct relay *relay, unsigned connections)
 {
     atomic_store(&relay->held, connections);
+}
+
+void relay_cut(struct relay *relay, int reply, const char *next_target)
+{
+    relay->next_port = port_of(next_target);
+    atomic_store(&relay->replies_left, reply);
 }
 
 void relay_limit(struct relay *relay, size_t rate)

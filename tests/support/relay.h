@@ -18,6 +18,9 @@ const char *relay_address(const struct relay *relay);
 /* Bit n stands for the nth connection made to the relay. 0 lets all that was held go on. */
 void relay_hold(struct relay *relay, unsigned connections);
 
+/* Closes the first connection in place of the target's nth reply. Later ones go to the next. */
+void relay_cut(struct relay *relay, int reply, const char *next_target);
+
 /* Bytes a second for each connection, each way. 0 is no limit. */
 void relay_limit(struct relay *relay, size_t rate);
 

@@ -16,15 +16,28 @@
 
 #define BYE_WAIT_TIME (100 * GW_MS)
 
+void gw_peer_forget_handshake(gw_peer *peer)
+{
+    for (int id = 0; id < GW_TRANSPORTS; id++) {
+        free(peer->transport_state[id]);
+        peer->transport_state[id] = NULL;
+        peer->transports[id] = NULL;
+    }
+    free(peer->links);
+    peer->links = NULL;
+    explicit_bzero(peer->secret, sizeof peer->secret);
+    peer->connection = peer->acknowledged = 0;
+    peer->transports_tried = peer->lane_count = 0;
+    peer->reason[0] = '\0';
+    peer->clock_offset = GW_CLOCK_UNKNOWN;
+}
+
 void gw_peer_release(gw_peer *peer)
 {
     if (--peer->references)
         return;
-    for (int id = 0; id < GW_TRANSPORTS; id++)
-        free(peer->transport_state[id]);
+    gw_peer_forget_handshake(peer);
     free(peer->checks);
-    free(peer->links);
-    explicit_bzero(peer->secret, sizeof peer->secret);
     gw_channel_destroy(&peer->channel);
     free(peer);
 }
@@ -61,6 +74,19 @@ static void record_cause(gw_peer *peer, int status)
     snprintf(peer->error, sizeof peer->error, "%s", gw_error());
 }
 
+bool gw_peer_redials_locked(gw_peer *peer, int status)
+{
+    if (peer->state != GW_PEER_CONNECTING)
+        return false;
+    if (peer->redial == GW_REDIAL_ALLOWED && (status == -ECONNRESET || status == -ECONNREFUSED)) {
+        peer->redial = GW_REDIAL_DUE;
+        record_cause(peer, 0);
+        gw_timer_set(&peer->node->timers, &peer->timer, peer->deadline);
+        gw_peer_wake(peer);
+    }
+    return peer->redial == GW_REDIAL_DUE;
+}
+
 void gw_peer_fail_locked(gw_peer *peer, int status)
 {
     gw_node *node = peer->node;
@@ -84,7 +110,8 @@ void gw_peer_fail(gw_peer *peer, int status)
     gw_node *node = peer->node;
 
     gw_lock(node);
-    gw_peer_fail_locked(peer, status);
+    if (!gw_peer_redials_locked(peer, status))
+        gw_peer_fail_locked(peer, status);
     gw_unlock(node);
 }
 
@@ -93,7 +120,7 @@ void gw_peer_fail_soon(gw_peer *peer, int status)
     gw_node *node = peer->node;
 
     gw_lock(node);
-    if (peer->status == 0) {
+    if (peer->status == 0 && peer->redial != GW_REDIAL_DUE) {
         record_cause(peer, status);
         gw_timer_set(&node->timers, &peer->timer, gw_now() + BYE_WAIT_TIME);
     }

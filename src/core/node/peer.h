@@ -20,13 +20,19 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
+#define GW_CLOCK_UNKNOWN (INT64_MIN / 2)
+
 enum gw_peer_state { GW_PEER_CONNECTING, GW_PEER_CONNECTED, GW_PEER_CLOSING, GW_PEER_CLOSED };
+
+/* With GW_CONNECT_RETRY, between the end of TLS and READY. */
+enum gw_redial { GW_REDIAL_NO, GW_REDIAL_ALLOWED, GW_REDIAL_DUE };
 
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): grouped by who may touch them */
 struct gw_peer {
     gw_node *node;
     char address[GW_ADDRESS_SIZE];
     _Atomic enum gw_peer_state state; /* changed under the lock */
+    _Atomic enum gw_redial redial;    /* the same */
     /* Called with the lock held, as it reaches GW_PEER_CLOSING and GW_PEER_CLOSED. */
     void (*closing)(gw_peer *peer);
     void (*closed)(gw_peer *peer);
@@ -42,7 +48,7 @@ struct gw_peer {
     struct gw_session *session;
     struct gw_watch watch;
     struct gw_task progress;
-    struct gw_dial *dial;     /* until it has a session */
+    struct gw_dial *dial;     /* until connected */
     struct gw_links *links;   /* of the side that dialled */
     struct gw_resume *resume; /* once connected, unless over loopback */
     uint64_t acknowledged;    /* bytes of its messages */
@@ -118,7 +124,7 @@ struct gw_peer {
     uint64_t notify_read; /* the part of it that we could */
 };
 
-/* Ends the connection with gw_error's message as the cause. From any thread. */
+/* Ends the connection with gw_error's message as the cause, unless it redials. From any thread. */
 void gw_peer_fail(gw_peer *peer, int status);
 
 /* The same, but leaves the control connection a moment to deliver what was sent first. */
@@ -135,7 +141,12 @@ void gw_peer_wake(gw_peer *peer);
 
 /* With the lock held. */
 
+/* Whether the failure only has the peer dialled again. */
+bool gw_peer_redials_locked(gw_peer *peer, int status);
+/* Never redials. */
 void gw_peer_fail_locked(gw_peer *peer, int status);
+/* Frees what a handshake has made, once no transport uses it. */
+void gw_peer_forget_handshake(gw_peer *peer);
 void gw_peer_part_closed_locked(gw_peer *peer);
 void gw_peer_release(gw_peer *peer);
 

@@ -25,12 +25,12 @@ static void timer_fired(struct gw_timer *timer)
     gw_peer *peer = GW_CONTAINER_OF(timer, gw_peer, timer);
 
     /* A cause that is known already says more than the time-out. */
-    if (peer->status)
-        gw_peer_fail_locked(peer, gw_fail(peer->status, "%s", peer->error));
-    else
+    if (peer->status == 0)
         gw_peer_fail_locked(peer, gw_fail(-ETIMEDOUT,
                                           "nobody there listened, or answered, by the deadline%s%s",
                                           peer->error[0] ? "; the last try: " : "", peer->error));
+    else if (!gw_peer_redials_locked(peer, gw_fail(peer->status, "%s", peer->error)))
+        gw_peer_fail_locked(peer, peer->status);
 }
 
 static void closing(gw_peer *peer)
@@ -94,7 +94,7 @@ int gw_connection_create(gw_node *node, const char *address, int64_t deadline, g
     made->events = &node->events;
     made->closing = closing;
     made->closed = closed;
-    made->clock_offset = INT64_MIN / 2;
+    made->clock_offset = GW_CLOCK_UNKNOWN;
     made->fd = -1;
     made->deadline = deadline;
     made->references = 1;
@@ -112,7 +112,7 @@ void gw_connection_established(gw_peer *peer)
 {
     gw_node *node = peer->node;
 
-    if (peer->state != GW_PEER_CONNECTING)
+    if (peer->state != GW_PEER_CONNECTING || peer->redial == GW_REDIAL_DUE)
         return;
     peer->state = GW_PEER_CONNECTED;
     if (peer->status == 0)

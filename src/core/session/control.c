@@ -119,36 +119,45 @@ static void send_bye(gw_peer *peer)
         gw_channel_flush(&peer->channel, peer->session);
 }
 
-static void tear_down(gw_peer *peer)
+static void disconnect(gw_peer *peer)
 {
-    struct gw_loop *loop = &peer->node->control;
-
-    if (peer->session) {
-        send_bye(peer);
-        gw_session_close(peer->session);
-    }
+    gw_session_close(peer->session);
+    peer->session = NULL;
     if (peer->fd >= 0) {
-        gw_loop_unwatch(loop, peer->fd, &peer->watch);
+        gw_loop_unwatch(&peer->node->control, peer->fd, &peer->watch);
         gw_socket_close(peer->fd);
+        peer->fd = -1;
     }
-    gw_dial_free(peer);
     gw_resume_close(peer);
     GW_EACH_TRANSPORT (ops, peer->node->transports) {
         if (peer->transport_state[ops->id])
             ops->disconnect(peer);
     }
+}
+
+static void tear_down(gw_peer *peer)
+{
+    if (peer->session)
+        send_bye(peer);
+    disconnect(peer);
+    gw_dial_free(peer);
     gw_checks_abandon(peer);
 
     /* Whoever failed the peer posts this task before unlocking, and nobody does afterwards. */
     gw_lock(peer->node);
-    gw_loop_cancel(loop, &peer->progress);
+    gw_loop_cancel(&peer->node->control, &peer->progress);
     gw_unlock(peer->node);
     gw_peer_part_closed(peer);
 }
 
 static int exchange(gw_peer *peer)
 {
-    int status = peer->dial ? gw_dial_advance(peer) : gw_resume_advance(peer);
+    if (peer->redial == GW_REDIAL_DUE) {
+        disconnect(peer);
+        gw_dial_again(peer);
+        return 0;
+    }
+    int status = peer->dial && !peer->session ? gw_dial_advance(peer) : gw_resume_advance(peer);
     if (status || !peer->session)
         return status;
     status = receive(peer);
@@ -169,6 +178,8 @@ static void progress(struct gw_task *task)
     int status = peer->state < GW_PEER_CLOSING ? gw_resume_watch(peer, exchange(peer)) : 0;
     if (status)
         gw_peer_fail(peer, status);
+    if (peer->state == GW_PEER_CONNECTED)
+        gw_dial_free(peer);
     if (peer->state >= GW_PEER_CLOSING)
         tear_down(peer);
 }

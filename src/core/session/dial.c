@@ -12,6 +12,7 @@
 #include "core/node/node.h"
 #include "core/node/peer.h"
 #include "core/session/handshake.h"
+#include "net/channel.h"
 #include "net/nic.h"
 #include "net/socket.h"
 #include "net/tls.h"
@@ -200,8 +201,27 @@ static void hand_over(struct gw_dial *dial)
     dial->session = NULL;
     keep_cause(peer, "");
     gw_socket_limit_retries(peer->fd);
-    gw_dial_free(peer);
+    step_again_at(dial, GW_NEVER);
+    gw_lock(peer->node);
+    peer->redial = dial->retry ? GW_REDIAL_ALLOWED : GW_REDIAL_NO;
+    gw_unlock(peer->node);
     gw_handshake_start(peer);
+}
+
+void gw_dial_again(gw_peer *peer)
+{
+    gw_lock(peer->node);
+    /* The transports close their parts on threads of their own. */
+    const bool unused = peer->open_parts == 1 && !peer->lingering;
+    if (unused) {
+        gw_peer_forget_handshake(peer);
+        gw_channel_destroy(&peer->channel);
+        gw_channel_init(&peer->channel);
+        peer->redial = GW_REDIAL_NO;
+    }
+    gw_unlock(peer->node);
+    peer->dial->current = 0;
+    step_again_at(peer->dial, gw_now() + (unused ? SHARED_PAUSE : RETRY_PAUSE));
 }
 
 int gw_dial_advance(gw_peer *peer)
