@@ -5,9 +5,11 @@
 
 #include <dlfcn.h>
 #include <netinet/in.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #define LENGTH (48 * KIB) /* fits the kernel's socket buffers */
@@ -85,19 +87,43 @@ static void environment_is_left_as_it_was(void)
     assert_string_equal(environment(), before);
 }
 
-/* The failed put's bytes wait whole in the owner's socket, and another peer keeps the owner
- * polling. */
+static void end_holder(void *pid)
+{
+    kill(*(pid_t *)pid, SIGKILL);
+    waitpid(*(pid_t *)pid, NULL, 0);
+}
+
+/* libfabric's sockets lack FD_CLOEXEC, so any child process keeps them open. */
+static void fork_holder(void)
+{
+    pid_t *pid = scratch(sizeof *pid);
+
+    require((*pid = fork()) >= 0);
+    if (*pid == 0) {
+        die_with_parent();
+        for (;;)
+            pause();
+    }
+    defer(UNBLOCK, end_holder, pid);
+}
+
+/*
+ * The failed put's bytes wait whole in the owner's socket, and another peer keeps the owner
+ * polling. In the last round, closing the user's endpoint does not close its sockets.
+ */
 static void failed_put_never_lands_once_its_owner_runs_again(void)
 {
     struct child *owner = child_new(HOST, 2 * LENGTH, 1);
     struct side *user = side_connect(side_new(HOST, 2 * LENGTH, NULL), owner->address);
     struct side *other = side_connect(side_new(HOST, 2 * LENGTH, NULL), owner->address);
 
-    for (int round = 0; round < 2; round++) {
+    for (int round = 0; round < 3; round++) {
         buffer_fill(user->buffer, FIRST);
         buffer_fill(other->buffer, LATER);
         assert_ends(start_all(PUT, user, NULL), 0);
         buffer_fill(user->buffer, FAILED);
+        if (round == 2)
+            fork_holder();
         /* A call into the provider that has begun may finish: only later writes wait for it. */
         nap_ms(SETTLE_MS);
         child_stop(owner);
@@ -109,6 +135,8 @@ static void failed_put_never_lands_once_its_owner_runs_again(void)
         assert_int_equal(child_count(owner, FAILED), 0);
         assert_int_equal(child_count(owner, LATER), LENGTH);
     }
+    assert_ends(start_all(PUT, user, NULL), 0);
+    assert_int_equal(child_count(owner, FAILED), 2 * LENGTH);
 }
 
 static void rail_works_again_after_its_lease_has_run_out(void)
