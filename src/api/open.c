@@ -174,7 +174,7 @@ static int start(gw_node *node, const struct gw_options *options)
     return gw_loop_start(&node->control, "gw-control", node->spin, poll_control);
 }
 
-static int open_node(const struct gw_options *options, gw_node **node)
+static int open_node(const struct gw_options *options, uint64_t overridden, gw_node **node)
 {
     int status = check_options(options);
     if (status)
@@ -182,6 +182,7 @@ static int open_node(const struct gw_options *options, gw_node **node)
     gw_node *made = calloc(1, sizeof *made);
     if (!made)
         return gw_fail_memory();
+    made->overridden = overridden;
     made->all_transports = gw_all_transports;
     gw_mutex_init(&made->lock);
     pthread_mutex_init(&made->setup, NULL);
@@ -205,7 +206,7 @@ int gw_open(const struct gw_options *options, gw_node **node)
     int status = gw_sized_read(&wanted, sizeof wanted, options, "gw_options");
     if (status || (status = gw_variables_apply(&wanted, gw_transport_name, &settings)))
         return status;
-    status = open_node(&wanted, node);
+    status = open_node(&wanted, settings.overridden, node);
     if (!settings.summary[0])
         return status;
     /* The program did not choose these, so its author would not think of them. */

@@ -141,6 +141,7 @@ static int apply(const struct gw_variable *variable, const char *value, struct g
     if (length == 0)
         return 0;
     settings->used += length + 1;
+    settings->overridden |= GW_OPTION_BIT(variable->offset);
     text += strspn(text, BLANKS);
 
     size_t listed = strlen(settings->summary);
@@ -156,6 +157,7 @@ int gw_variables_apply(struct gw_options *options, gw_transport_namer *name_of,
     bool asked_for_both = (options->flags & both) == both;
 
     settings->used = 0;
+    settings->overridden = 0;
     settings->summary[0] = '\0';
     if (options->flags & GW_NO_VARIABLES)
         return 0;

@@ -30,10 +30,15 @@ struct gw_variable {
 /* Up to a NULL name. GPUWIRE_KEY is not here: it only replaces the key file (see key.h). */
 extern const struct gw_variable gw_variables[];
 
+/* Stands for the option at an offset of gw_options. None is smaller than an int. */
+#define GW_OPTION_BIT(offset) (UINT64_C(1) << (offset) / sizeof(int))
+_Static_assert(sizeof(struct gw_options) <= 64 * sizeof(int), "each option has a bit");
+
 /* What was read. Options that are text point into it. */
 struct gw_settings {
     char text[4096];
     size_t used;
+    uint64_t overridden;         /* GW_OPTION_BIT of each option that a variable gave */
     char summary[GW_ERROR_SIZE]; /* NAME=VALUE of each variable that is set */
 };
 

@@ -191,11 +191,24 @@ TEST(a_host_without_rdma_opens_with_the_variables_of_those_that_have_it)
     }
 }
 
+TEST(a_variable_that_is_ignored_does_not_excuse_the_programs_own_device)
+{
+    struct gw_options options = {
+        .size = sizeof options, .key = KEY, .flags = GW_NO_VARIABLES, .rdma_devices = "absent_0"};
+    gw_node *node;
+
+    setenv("GPUWIRE_RDMA_DEVICES", "mlx5_0", 1);
+    int status = gw_open(&options, &node);
+    unsetenv("GPUWIRE_RDMA_DEVICES");
+    assert_int_equal(status, -ENODEV);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_option_and_flag_has_a_documented_variable),
         cmocka_unit_test(a_variable_wins_over_the_program),
+        cmocka_unit_test(a_variable_that_is_ignored_does_not_excuse_the_programs_own_device),
         cmocka_unit_test(no_variable_lifts_a_restriction),
         cmocka_unit_test(values_are_read_as_people_type_them),
         cmocka_unit_test(a_bad_value_fails_the_opening_and_is_named),

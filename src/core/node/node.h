@@ -44,6 +44,7 @@ struct gw_node {
     uint8_t id[GW_NODE_ID_SIZE];
     enum gw_transport named;             /* in its options */
     enum gw_transport control_transport; /* what a bare notification is said to go by */
+    uint64_t overridden;                 /* its options that variables gave: see gw_settings */
     bool allows_plaintext;
     bool allows_kernel;
     int worker_count;

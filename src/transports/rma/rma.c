@@ -7,6 +7,7 @@
 #include "base/loop.h"
 #include "base/numbers.h"
 #include "base/timers.h"
+#include "base/variables.h"
 #include "core/node/inbox.h"
 #include "core/node/node.h"
 #include "core/node/peer.h"
@@ -67,23 +68,23 @@ static bool has_ports(const struct gw_provider *provider)
 }
 
 /* One set of variables may serve a whole cluster, of which some hosts have no such ports. */
-static bool asks_for(const struct gw_provider *provider, bool option, const char *variable)
+static bool asks_for(const gw_node *node, const struct gw_provider *provider, uint64_t given)
 {
-    const char *value = getenv(variable);
-
-    return option && (!value || !value[0] || has_ports(provider));
+    return given & ~node->overridden || (given && has_ports(provider));
 }
+
+#define GIVEN(options, field) \
+    ((options)->field ? GW_OPTION_BIT(offsetof(struct gw_options, field)) : 0)
 
 /* On a machine with EFA or Slingshot, rdma_devices may name those. */
 static int open_verbs(gw_node *node, const struct gw_options *options)
 {
     const struct gw_provider *verbs = &gw_verbs_provider;
-    bool names_devices = options->rdma_devices && !gw_fabric_is_expected();
+    uint64_t given = GIVEN(options, rdma_gid) | GIVEN(options, rdma_pkey);
 
-    return open_with(node, verbs, options,
-                     asks_for(verbs, names_devices, "GPUWIRE_RDMA_DEVICES") ||
-                         asks_for(verbs, options->rdma_gid, "GPUWIRE_RDMA_GID") ||
-                         asks_for(verbs, options->rdma_pkey, "GPUWIRE_RDMA_PKEY"));
+    if (options->rdma_devices && !gw_fabric_is_expected())
+        given |= GIVEN(options, rdma_devices);
+    return open_with(node, verbs, options, asks_for(node, verbs, given));
 }
 
 static int open_fabric(gw_node *node, const struct gw_options *options)
@@ -91,7 +92,7 @@ static int open_fabric(gw_node *node, const struct gw_options *options)
     if (gw_rma_of(node))
         return gw_fail(-ENOTSUP, "the node uses verbs");
     return open_with(node, &gw_fabric_provider, options,
-                     asks_for(&gw_fabric_provider, options->rdma_devices, "GPUWIRE_RDMA_DEVICES"));
+                     asks_for(node, &gw_fabric_provider, GIVEN(options, rdma_devices)));
 }
 
 static int start_node(gw_node *node)
