@@ -9,19 +9,20 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const uint8_t *bytes_of(const union gw_endpoint *endpoint, int *bits)
+void *gw_address_bytes(const union gw_endpoint *endpoint, size_t *size)
 {
     bool v4 = endpoint->any.sa_family == AF_INET;
 
-    *bits = v4 ? 32 : 128;
-    return v4 ? (const uint8_t *)&endpoint->v4.sin_addr : endpoint->v6.sin6_addr.s6_addr;
+    *size = v4 ? sizeof endpoint->v4.sin_addr : sizeof endpoint->v6.sin6_addr;
+    return v4 ? (void *)&endpoint->v4.sin_addr : (void *)&endpoint->v6.sin6_addr;
 }
 
 int gw_common_bits(const union gw_endpoint *a, const union gw_endpoint *b)
 {
-    int bits;
-    const uint8_t *ours = bytes_of(a, &bits);
-    const uint8_t *theirs = bytes_of(b, &bits);
+    size_t size;
+    const uint8_t *ours = gw_address_bytes(a, &size);
+    const uint8_t *theirs = gw_address_bytes(b, &size);
+    const int bits = 8 * (int)size;
 
     if (a->any.sa_family != b->any.sa_family)
         return -1;
@@ -42,15 +43,15 @@ static bool describe(const struct ifaddrs *entry, struct gw_nic *nic)
     const unsigned kind = IFF_UP | IFF_LOOPBACK | IFF_POINTOPOINT | IFF_NOARP;
     int family = entry->ifa_addr && entry->ifa_netmask ? entry->ifa_addr->sa_family : AF_UNSPEC;
     union gw_endpoint mask = {.any.sa_family = (sa_family_t)family};
-    int bits;
+    size_t size;
 
     if (family != AF_INET && family != AF_INET6)
         return false;
     *nic = (struct gw_nic){.address = mask};
     memcpy(&nic->address, entry->ifa_addr, gw_endpoint_size(&mask));
     memcpy(&mask, entry->ifa_netmask, gw_endpoint_size(&mask));
-    const uint8_t *bytes = bytes_of(&mask, &bits);
-    for (int i = 0; i < bits / 8; i++)
+    const uint8_t *bytes = gw_address_bytes(&mask, &size);
+    for (size_t i = 0; i < size; i++)
         nic->prefix += __builtin_popcount(bytes[i]);
     /* "eth0:1" is the label of one of eth0's addresses. */
     if ((entry->ifa_flags & kind) == IFF_UP)

@@ -29,6 +29,9 @@ int gw_nics_sharing_a_subnet(struct gw_nic nics[GW_MAX_NICS]);
 int gw_nic_towards(const struct gw_endpoints *interface, const union gw_endpoint *to,
                    struct gw_nic *nic);
 
+/* The IP address within the endpoint. */
+void *gw_address_bytes(const union gw_endpoint *endpoint, size_t *size);
+
 /* How many leading bits two addresses share; -1 if their families differ. */
 int gw_common_bits(const union gw_endpoint *a, const union gw_endpoint *b);
 bool gw_same_host_address(const union gw_endpoint *a, const union gw_endpoint *b);

@@ -16,14 +16,6 @@
 #define SHORTEST_TRIAL_PAUSE GW_SECOND
 #define LONGEST_TRIAL_PAUSE (256 * GW_SECOND)
 
-static void *address_bytes(union gw_endpoint *endpoint, size_t *size)
-{
-    bool v4 = endpoint->any.sa_family == AF_INET;
-
-    *size = v4 ? sizeof endpoint->v4.sin_addr : sizeof endpoint->v6.sin6_addr;
-    return v4 ? (void *)&endpoint->v4.sin_addr : (void *)&endpoint->v6.sin6_addr;
-}
-
 void gw_links_write_offer(struct gw_writer *message, int control_fd, bool every_nic)
 {
     uint8_t record[3 + GW_MAX_NICS * (4 + sizeof(struct in6_addr))];
@@ -37,7 +29,7 @@ void gw_links_write_offer(struct gw_writer *message, int control_fd, bool every_
     gw_write_u8(&offer, (uint8_t)count);
     for (int i = 0; i < count; i++) {
         size_t size;
-        const void *bytes = address_bytes(&nics[i].address, &size);
+        const void *bytes = gw_address_bytes(&nics[i].address, &size);
         gw_write_blob(&offer, bytes, size);
     }
     gw_write_blob(message, record, (size_t)(offer.at - record));
@@ -59,7 +51,7 @@ static int read_addresses(struct gw_reader *offer, const union gw_endpoint *dial
         size_t offered;
         const void *bytes = gw_read_blob(offer, &offered);
         theirs[i] = *dialled;
-        void *address = address_bytes(&theirs[i], &size);
+        void *address = gw_address_bytes(&theirs[i], &size);
         if ((direct = offered == size))
             memcpy(address, bytes, size);
     }

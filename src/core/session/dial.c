@@ -110,10 +110,10 @@ static int resolve(struct gw_dial *dial)
  */
 static bool has_reached_itself(const gw_peer *peer)
 {
-    union gw_endpoint own = {0};
+    const union gw_endpoint own = gw_socket_address(peer->fd);
+    const union gw_endpoint dialled = gw_endpoint_unmapped(&peer->endpoint);
 
-    return getsockname(peer->fd, &own.any, &(socklen_t){sizeof own}) == 0 &&
-           memcmp(&own, &peer->endpoint, gw_endpoint_size(&own)) == 0;
+    return memcmp(&own, &dialled, gw_endpoint_size(&own)) == 0;
 }
 
 static int reach(struct gw_dial *dial)

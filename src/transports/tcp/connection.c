@@ -32,6 +32,15 @@ bool gw_tcp_lane_is_up(const struct gw_tcp_conn *conn, int index)
     return conn->lanes.at[index] && !conn->lanes.at[index]->condemned;
 }
 
+int gw_tcp_lanes_up(const struct gw_tcp_conn *conn, int first, int count)
+{
+    int up = 0;
+
+    for (int i = first; i < first + count; i++)
+        up += gw_tcp_lane_is_up(conn, i);
+    return up;
+}
+
 void gw_tcp_stop_lanes(struct gw_tcp_conn *conn, int first, int count)
 {
     for (int i = first; i < first + count; i++) {
@@ -55,27 +64,13 @@ void gw_tcp_release_lanes(struct gw_tcp_conn *conn)
     gw_unlock(node);
 }
 
-static int count_lanes(const struct gw_tcp_conn *conn, int *last)
-{
-    int count = 0;
-
-    for (int i = 0; i < GW_CONNECTION_LANES; i++) {
-        if (gw_tcp_lane_is_up(conn, i)) {
-            *last = i;
-            count++;
-        }
-    }
-    return count;
-}
-
 static bool is_idle_locked(const struct gw_tcp_conn *conn, int64_t now)
 {
     const struct gw_ready *ready = &conn->lanes.ready;
-    int last;
 
     return ready->paths.first && gw_ready_is_empty(ready) && !ready->rates[0].bytes_out &&
            !ready->rates[1].bytes_out && now - conn->lanes.used_at > 2 * GW_SOCKET_CHECK_PERIOD &&
-           count_lanes(conn, &last) > 0;
+           gw_tcp_lanes_up(conn, 0, GW_CONNECTION_LANES) > 0;
 }
 
 static struct gw_tcp_conn *longest_idle(const struct gw_tcp_conn *except)
@@ -97,12 +92,14 @@ static struct gw_tcp_conn *longest_idle(const struct gw_tcp_conn *except)
 
 static void stop_a_second_lane(gw_node *node)
 {
-    int last;
-
     gw_lock(node);
     GW_EACH (gw_peer, peer, &node->peers, link) {
         struct gw_tcp_conn *conn = peer->state == GW_PEER_CONNECTED ? gw_tcp_conn_of(peer) : NULL;
-        if (conn && conn->lanes.ready.paths.count > 1 && count_lanes(conn, &last) > 1) {
+        if (conn && conn->lanes.ready.paths.count > 1 &&
+            gw_tcp_lanes_up(conn, 0, GW_CONNECTION_LANES) > 1) {
+            int last = GW_CONNECTION_LANES - 1;
+            while (!gw_tcp_lane_is_up(conn, last))
+                last--;
             gw_tcp_stop_lanes(conn, last, 1);
             break;
         }
@@ -115,7 +112,6 @@ int gw_tcp_make_room(const struct gw_tcp_conn *conn)
     gw_node *node = conn->lanes.peer->node;
     struct gw_tcp_conn *idle;
     int released = 0;
-    int last;
 
     if (gw_fds_available(AMPLE_DESCRIPTORS))
         return 0;
@@ -125,7 +121,7 @@ int gw_tcp_make_room(const struct gw_tcp_conn *conn)
         gw_send(idle->lanes.peer, &message);
         gw_tcp_release_lanes(idle);
     }
-    bool has_lane = count_lanes(conn, &last) > 0 || conn->attempts.first;
+    bool has_lane = gw_tcp_lanes_up(conn, 0, GW_CONNECTION_LANES) > 0 || conn->attempts.first;
     if (!has_lane && !released)
         stop_a_second_lane(node);
     /*

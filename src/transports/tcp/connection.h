@@ -69,6 +69,7 @@ int gw_tcp_add_lane(struct gw_tcp_conn *conn, struct gw_socket_id id, int fd);
 
 /* Whether there is a lane at the index that is not going down. */
 bool gw_tcp_lane_is_up(const struct gw_tcp_conn *conn, int index);
+int gw_tcp_lanes_up(const struct gw_tcp_conn *conn, int first, int count);
 void gw_tcp_stop_lanes(struct gw_tcp_conn *conn, int first, int count);
 
 /* For RELEASE, on both sides. */

@@ -48,15 +48,6 @@ static struct gw_links *links_of(const struct gw_tcp_conn *conn)
     return conn->lanes.peer->links;
 }
 
-static int lanes_up(const struct gw_tcp_conn *conn, int first, int count)
-{
-    int up = 0;
-
-    for (int i = first; i < first + count; i++)
-        up += gw_tcp_lane_is_up(conn, i);
-    return up;
-}
-
 /* ---- One attempt ---- */
 
 static void free_attempt(struct attempt *attempt)
@@ -139,7 +130,7 @@ static int note_failure(struct gw_tcp_conn *conn, struct gw_link *link, int stat
     /* Other peers give descriptors up in time, and meanwhile the requests' timeouts apply. */
     if (status == -EMFILE && !conn->refused++)
         gw_log(GW_LOG_WARN, "a lane to %s has to wait: %s", where, gw_error());
-    if (!link->worked || status == -EMFILE || lanes_up(conn, 0, GW_CONNECTION_LANES))
+    if (!link->worked || status == -EMFILE || gw_tcp_lanes_up(conn, 0, GW_CONNECTION_LANES))
         return 0;
     if (!conn->failing_since)
         conn->failing_since = now;
@@ -173,8 +164,8 @@ void gw_dialler_on_fault(struct gw_tcp_conn *conn, const struct gw_lane *lane)
     int first = lane->index - lane->index % conn->lanes.count;
     struct gw_link *link = conn->links[lane->index / conn->lanes.count];
     bool silent = lane->fault == GW_LANE_SILENT;
-    bool has_others =
-        lanes_up(conn, 0, GW_CONNECTION_LANES) > lanes_up(conn, first, conn->lanes.count);
+    bool has_others = gw_tcp_lanes_up(conn, 0, GW_CONNECTION_LANES) >
+                      gw_tcp_lanes_up(conn, first, conn->lanes.count);
 
     /* A peer that exits resets its lanes too. */
     gw_log(silent ? GW_LOG_WARN : GW_LOG_DEBUG, "a lane to %s %s, and is being replaced",
@@ -219,8 +210,8 @@ static int unused_nics(const struct gw_tcp_conn *conn, const struct gw_link *lin
         const struct gw_link *other = conn->links[group];
         if (other == link)
             return 0;
-        if (other &&
-            (other->due <= now || lanes_up(conn, group * conn->lanes.count, conn->lanes.count))) {
+        if (other && (other->due <= now ||
+                      gw_tcp_lanes_up(conn, group * conn->lanes.count, conn->lanes.count))) {
             ours &= other->ours != link->ours;
             theirs &= other->theirs != link->theirs;
         }
@@ -250,7 +241,8 @@ static int fill_group(struct gw_tcp_conn *conn, int group, int wanted)
 {
     struct gw_link *link = conn->links[group];
     const int first = group * conn->lanes.count;
-    bool trusted = (link->worked && !link->pause) || lanes_up(conn, first, conn->lanes.count);
+    bool trusted =
+        (link->worked && !link->pause) || gw_tcp_lanes_up(conn, first, conn->lanes.count);
     int missing = (trusted ? GW_MIN(wanted, conn->lanes.count) : 1) - taken_in(conn, group);
 
     for (int index = first; missing > 0; index++) {
@@ -336,7 +328,7 @@ int gw_dialler_advance(struct gw_tcp_conn *conn, int wanted)
             abandon(attempt);
         }
     }
-    if (!wanted || lanes_up(conn, 0, GW_CONNECTION_LANES))
+    if (!wanted || gw_tcp_lanes_up(conn, 0, GW_CONNECTION_LANES))
         conn->laneless_since = conn->failing_since = 0;
     else if (!conn->laneless_since)
         conn->laneless_since = now;
