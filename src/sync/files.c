@@ -8,7 +8,17 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/vfs.h>
+
+/* For headers from before Linux 4.11. */
+#if !defined SYS_statx && defined __x86_64__
+#define SYS_statx 332
+#elif !defined SYS_statx && defined __aarch64__
+#define SYS_statx 291
+#endif
+#define STATX_FORCE_SYNC_OF_FD 0x3000 /* AT_STATX_FORCE_SYNC | AT_EMPTY_PATH */
+#define STATX_ALL_OF_STAT 0x7ff       /* STATX_BASIC_STATS */
 
 static const char *path_of(int fd, char *path, size_t size)
 {
@@ -159,4 +169,15 @@ int gw_files_check(const struct gw_files *files)
                            PATH_TEXT(file->fd));
     }
     return 0;
+}
+
+int gw_files_confirm(const struct gw_files *files)
+{
+    uint64_t attributes[32];
+
+    /* NFS and FUSE answer fstat from a cache, which may miss another host's write for a minute. */
+    for (size_t i = 0; i < files->count; i++)
+        syscall(SYS_statx, files->at[i].fd, "", STATX_FORCE_SYNC_OF_FD, STATX_ALL_OF_STAT,
+                attributes);
+    return gw_files_check(files);
 }

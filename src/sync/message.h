@@ -98,6 +98,7 @@ struct gw_worker_status {
     uint64_t wanted; /* asks that a version from this on be kept; 0 for none */
     uint64_t percent;
     uint64_t question; /* unless it is 0, an answer follows */
+    uint64_t confirms; /* it has read files, and asks whether they are unchanged */
 };
 
 /* ---- Regions ---- */

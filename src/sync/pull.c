@@ -258,7 +258,10 @@ static int confirm_files(struct pull *pull, int status)
 
     if (!pull->began.versions.from_files || (status && status != -EFAULT))
         return status;
-    if (!await_answer(pull, GW_NEVER))
+    subscription->status.confirms = true;
+    const bool answered = await_answer(pull, GW_NEVER);
+    subscription->status.confirms = false;
+    if (!answered)
         return gw_fail(-ECONNRESET, "the publisher did not confirm that its files are unchanged");
     if (subscription->answered_catalog != pull->began.catalog)
         return gw_fail(-EAGAIN, "the publisher's files were replaced");

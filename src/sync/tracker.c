@@ -104,7 +104,8 @@ static bool hear_status(struct gw_tracker *tracker, struct gw_subscribed *worker
         gw_write_u64(writer, status.question);
         gw_write_u64(writer, begun_by_all(tracker));
         gw_write_u64(writer, tracker->catalog_is_old ? 0 : tracker->news.catalog);
-        gw_write_text(writer, gw_files_check(tracker->files) ? gw_error() : "");
+        gw_write_text(writer,
+                      status.confirms && gw_files_confirm(tracker->files) ? gw_error() : "");
         gw_sync_send(worker->peer, &answer);
     }
     return true;
