@@ -92,6 +92,23 @@ class Pulls(Case):
         with self.assertRaisesRegex(Exception, "out of reach"):
             self.source(ALONE, timeout=0.1).wait(1)
 
+    def test_a_load_on_one_rank_that_bypasses_gpuwire_ends_the_offer_on_all(self):
+        def work(ranks):
+            offer = Offer(loader_options({"serve_port": 0}), ranks, 0)
+            self.addCleanup(offer.close)
+            offer.publish({"w": b"offer"})
+            offer.watch(model := types.SimpleNamespace(load_weights=len))
+            with offer.updating():
+                self.assertEqual(model.load_weights("ours"), 4)
+            self.assertEqual(ranks.gather(offer._node.closed), [False, False])
+            if ranks.rank:
+                with self.assertLogs(plugin.LOGGER, "ERROR"):
+                    model.process_weights_after_loading()
+            offer.publish({"w": b"later"})
+            return offer._node.closed
+
+        self.assertEqual([each.result() for each in on_two_ranks(work)], [True, True])
+
 
 class Options(Case):
     def test_bad_options_are_refused_with_the_cause(self):

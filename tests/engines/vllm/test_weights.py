@@ -24,9 +24,6 @@ import torch
 from safetensors.torch import load_file, save_file
 from servers import (
     CPU_FLAGS,
-    ENVIRONMENT,
-    FORKS,
-    PRELOADED,
     Failed,
     Server,
     free_port,
@@ -37,6 +34,7 @@ from servers import (
 import gpuwire
 
 ENGINE = '--weight-transfer-config={"backend":"gpuwire"}'
+EXTENSION = "--worker-extension-cls=extension.Loads"
 if ON_GPU := "GPU_FLAGS" in os.environ:
     DEVICE, DTYPE, OTHER_DTYPE, RANKS = "cuda", torch.bfloat16, torch.float32, 1
     FLAGS = [*CPU_FLAGS, "--dtype=bfloat16", "--gpu-memory-utilization=0.05"]
@@ -50,10 +48,7 @@ DOWN = "model.layers.1.mlp.down_proj.weight"
 
 
 def setUpModule():
-    if ON_GPU:
-        os.environ.update(ENVIRONMENT)
-        FORKS.set_forkserver_preload([name for name in PRELOADED if "cpu" not in name])
-    else:
+    if not ON_GPU:
         import_once_for_the_cpu()
 
 
@@ -396,6 +391,13 @@ class Experts(Latent):
     LEFT_OUT = "model.layers.1.block_sparse_moe.experts.2.w3.weight"
 
 
+class PaddedExperts(Experts):
+    FLAGS = (ALL_RANKS, EXTENSION)
+
+    def start(self, *arguments):
+        return super().start(*arguments, PAD_EXPERTS="1")
+
+
 class Lora(Latent):
     """vLLM wraps the layers after loading, which changes the parameters' names."""
 
@@ -409,7 +411,7 @@ class Quantized(Latent):
 class QuantizedCheckpoint(Quantized):
     """vLLM rescales and transposes its fused weights after each load."""
 
-    FLAGS = ("--dtype=bfloat16",)
+    FLAGS, LEFT_OUT = ("--dtype=bfloat16",), f"{KEYS}_scale"
     MODEL = models.DENSE | {
         "quantization_config": {"quant_method": "fp8", "activation_scheme": "dynamic"}
     }
@@ -423,6 +425,45 @@ class QuantizedCheckpoint(Quantized):
                 weights[name] = (tensor / scale).to(torch.float8_e4m3fn)
         save_file(weights, model / "model.safetensors")
         return model, weights
+
+
+class OtherLoads(Case):
+    def test_a_replica_serves_the_weights_that_it_has_or_none(self):
+        first, old = self.make("first", models.DENSE, 1)
+        second, new = self.make("second", models.DENSE, 2)
+        _, publisher, address = self.publisher()
+        publisher.publish(old)
+        ports = {
+            x: free_port() for x in ("reload_tensors", "reload_kernel_tensors", "load_tensors")
+        }
+        servers = {
+            method: self.start(method, first, EXTENSION, *loader(address=address, serve_port=port))
+            for method, port in ports.items()
+        }
+
+        def served(port):
+            with gpuwire.Node(timeout=2) as node:
+                subscriber = node.subscribe(f"127.0.0.1:{port}", "model", relay=False)
+                dtype = getattr(torch, subscriber.specs()[DOWN].dtype)
+                subscriber.pull({DOWN: (tensor := torch.empty_like(old[DOWN], dtype=dtype))})
+                return tensor.to(DTYPE)
+
+        for server in servers.values():
+            server.wait()
+        publisher.publish(new)  # which a reload from a path must not take
+        for method, server in servers.items():
+            before = output(server)
+            self.assertTrue(served(ports[method]).equal(old[DOWN]))
+            for path, weights in ((first, old), (second, new), (first, old)):
+                arguments = {"weights_path": str(path)}
+                server.call("/collective_rpc", {"method": "reload_weights", "kwargs": arguments})
+                self.assertTrue(served(ports[method]).equal(weights[DOWN]))
+                self.assertEqual(output(server) == before, weights is old)
+            path = str(second / "model.safetensors")
+            server.call("/collective_rpc", {"method": method, "args": [path]})
+            self.assertNotEqual(output(server), before)
+            self.assertRaises(gpuwire.Error, served, ports[method])
+            self.assertTrue(server.logged("no longer serves its weights"))
 
 
 class Refusals(Case):

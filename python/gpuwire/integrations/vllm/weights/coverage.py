@@ -8,9 +8,10 @@ And its loaders cut what they need out of a tensor that is too large.
 from __future__ import annotations
 
 import fnmatch
-from collections import Counter
+import itertools
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -19,7 +20,6 @@ from vllm.model_executor.layers.quantization.kv_cache import BaseKVCacheMethod
 from vllm.model_executor.layers.vocab_parallel_embedding import VocabParallelEmbedding
 from vllm.model_executor.model_loader.default_loader import _CONFIG_BUILT_PARAMS
 from vllm.model_executor.model_loader.reload.direct import reloads_directly
-from vllm.model_executor.parameter import PerTensorScaleParameter
 
 
 def find_ties(model: Any) -> dict[str, int]:
@@ -43,22 +43,61 @@ def _is_optional(module: Any, name: str) -> bool:
     )
 
 
-def _is_padded(module: Any, parameter: Any) -> bool:
-    return (
-        isinstance(module, VocabParallelEmbedding)
-        or isinstance(parameter, PerTensorScaleParameter)  # a fused checkpoint has one for all
-        or getattr(parameter, "fill_on_reload", False)
-    )
+class Write(NamedTuple):
+    """The bytes of a view, counted from the start of its storage."""
+
+    first: int
+    last: int
+    nbytes: int
+
+    @classmethod
+    def of(cls, view: Any) -> Write:
+        span = sum((size - 1) * stride for size, stride in zip(view.shape, view.stride())) + 1
+        first = view.storage_offset() * view.itemsize
+        return cls(first, first + span * view.itemsize - 1, view.nbytes)
+
+
+def _has_padded_experts(module: Any, parameter: Any) -> bool:
+    return hasattr(module, "moe_config") and getattr(parameter, "fill_on_reload", False)
+
+
+def _unpadded_bytes(module: Any, parameter: Any) -> int:
+    """How many a load must write. For padded experts vLLM may not say, and then it is 0."""
+    axis = getattr(parameter, "output_dim", None)
+    if isinstance(module, VocabParallelEmbedding) and axis is not None:
+        shard, rows = module.shard_indices, parameter.shape[axis]
+        used = rows * shard.num_org_elements // module.num_embeddings_per_partition
+        return int(parameter.nbytes // rows * used)
+    unsaid = 0 if _has_padded_experts(module, parameter) else parameter.numel()
+    count = getattr(parameter, "weight_loader_numel", unsaid)
+    return int(min(count, parameter.numel()) * parameter.itemsize)
+
+
+def _reaches_all_experts(module: Any, name: str, parameter: Any, writes: Collection[Write]) -> bool:
+    """Whether all experts get equally many bytes, and some in both their gate and up halves."""
+    start, stride = Write.of(parameter).first, parameter.stride(0) * parameter.itemsize
+    halves = 2 if name.startswith("w13_") and module.moe_config.is_act_and_mul else 1
+    axis = -1 if getattr(parameter, "is_transposed", False) else 1
+    step, size = parameter.stride(axis) * parameter.itemsize, parameter.shape[axis]
+    parts: set[tuple[int, int]] = set()
+    shares: Counter[int] = Counter()
+    for write in writes:
+        first, last = write.first - start, write.last - start
+        experts = range(first // stride, last // stride + 1)
+        ends = [byte % stride // step % size * halves // size for byte in (first, last)]
+        parts.update(itertools.product(experts, ends))
+        shares.update(dict.fromkeys(experts, write.nbytes // len(experts)))
+    return len(parts) == len(parameter) * halves and len(set(shares.values())) == 1
 
 
 class Coverage(TorchDispatchMode):
-    """While it is entered, it counts the bytes that are copied into each parameter, and notes
+    """While it is entered, it notes the bytes that are copied into each parameter, and
     how far each watched tensor is read."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.reach: dict[str, int] = {}  # by published name, the end of the last byte read
-        self._written: Counter[int] = Counter()
+        self._writes: dict[int, set[Write]] = defaultdict(set)  # so a repeat counts once
         direct = reloads_directly(model)
         self._required = [
             (f"{prefix}.{name}".lstrip("."), parameter, _storage(parameter), module)
@@ -66,16 +105,17 @@ class Coverage(TorchDispatchMode):
             for name, parameter in module.named_parameters(recurse=False)
             if parameter.numel() and not _is_optional(module, name)
             if not direct or hasattr(parameter, "_ckpt")  # the rest are derived from those
+            # A later rank may have only padding. It takes the same tensors as the first.
+            if not (_has_padded_experts(module, parameter) and module.moe_config.tp_rank)
         ]
 
     def add_write(self, view: Any) -> None:
-        self._written[_storage(view)] += view.nbytes
+        if view.numel():
+            self._writes[_storage(view)].add(Write.of(view))
 
     def add_read(self, name: str, view: Any) -> None:
         """`view` is of a contiguous tensor that has the published shape."""
-        last = sum((size - 1) * stride for size, stride in zip(view.shape, view.stride()))
-        end = (view.storage_offset() + last + 1) * view.itemsize
-        self.reach[name] = max(self.reach.get(name, 0), end)
+        self.reach[name] = max(self.reach.get(name, 0), Write.of(view).last + 1)
 
     def watch(self, name: str, tensor: Any) -> Any:
         tensor.untyped_storage().published_name = name
@@ -96,11 +136,14 @@ class Coverage(TorchDispatchMode):
         """`reported` vouches for loaders that do not copy. `kept` are patterns of frozen names."""
         lacking, whole = {}, set()
         for name, parameter, storage, module in self._required:
-            written = self._written[storage]
-            if written:
-                complete = written >= parameter.nbytes or _is_padded(module, parameter)
-            else:
-                complete = name in reported or any(fnmatch.fnmatchcase(name, x) for x in kept)
+            writes, needed = self._writes[storage], _unpadded_bytes(module, parameter)
+            written = sum(each.nbytes for each in writes)
+            complete = written >= needed
+            if _has_padded_experts(module, parameter):
+                own_name = name.rpartition(".")[2]
+                complete &= _reaches_all_experts(module, own_name, parameter, writes)
+            if not written:
+                complete |= name in reported or any(fnmatch.fnmatchcase(name, x) for x in kept)
             if complete:
                 whole.add(ties.get(name, name))
             else:

@@ -56,7 +56,11 @@ class GpuwireLoader(BaseModelLoader):
             return from_files.load_model(vllm_config, model_config, prefix)
         # A head that has its own tensor keeps it, or an offer would lose that name at an update.
         model_config.word_embeddings_untied_by_checkpoint = False
-        return super().load_model(vllm_config, model_config, prefix)
+        model = super().load_model(vllm_config, model_config, prefix)
+        model._gpuwire_first_path = model_config.model
+        if offer := OFFERS.get(model):
+            offer.watch(model)
+        return model
 
     def load_weights(self, model: Any, model_config: Any) -> None:
         if (port := self._options.serve_port) is not None:
@@ -72,6 +76,9 @@ class GpuwireLoader(BaseModelLoader):
             receiver.load()
 
     def reload_model(self, vllm_config: Any, model_config: Any, model: Any, **unused: Any) -> None:
+        # vLLM puts a `weights_path` there. It may equal the first path, but is another object.
+        if model_config.model is not getattr(model, "_gpuwire_first_path", None):  # or a draft
+            self._options = self._options._replace(address=None)
         device = torch.device(self.load_config.device or vllm_config.device_config.device)
         with self._receiver(model, model_config) as receiver:
             receiver.update(1, device)

@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import weakref
 from typing import Any, NoReturn
 
@@ -82,6 +83,11 @@ class Receiver:
         vars(model).pop("_direct_reload_begun", None)
 
     def update(self, version: int, device: Any) -> None:
+        offer = OFFERS.get(self._model)
+        with offer.updating() if offer else contextlib.nullcontext():
+            self._update(version, device)
+
+    def _update(self, version: int, device: Any) -> None:
         """The model stays as it is for as long as possible, since vLLM cannot undo a reload."""
         specs = self._source.wait(version)
         if all(self._together(lambda: not reloads_directly(self._model))):
