@@ -10,12 +10,13 @@ import struct
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from ._collector import without_collections
 from ._errors import Error, make_error, refusal
 from ._memory import Form, Memory, strided_memory
 from ._region import register
 from ._shards import Shard, dtensor_type, shards_of
 from ._streams import NativeStream, Order, current_streams, gpu_place
-from ._tensors import flatten, named_error, without_collections
+from ._tensors import flatten, named_error
 from ._torch import gpus_in_use, pinned_for
 
 if TYPE_CHECKING:

@@ -33,6 +33,7 @@ class TransferOptions(NotifyOptions, total=False):
     verify: bool
 
 
+Steps = Generator[Any, None, None]  # of an await
 NativeAfter = Union[NativeStream, list[NativeStream], None]
 NativeOptions = tuple[int, int, int, "bytes | None", NativeAfter, "NativeStream | None"]
 NativeInfo = tuple[int, str, int, int, int, int, str, int, int, int, int]
@@ -95,14 +96,19 @@ def _still_running() -> Error:
     return PendingError(errno.EINPROGRESS, "the wait ran out, and the transfer is still running")
 
 
+# By event loop, the requests whose tasks were cancelled in its present iteration.
+_cancelled: dict[object, list[Request]] = {}
+
+
 class Request:
     """Wait for it, or await it. If it is dropped it goes on, and keeps its memory until it ends."""
 
-    __slots__ = ("_handle", "_node", "__weakref__")
+    __slots__ = ("_handle", "_node", "_tasks", "__weakref__")
 
     def __init__(self, node: Node, handle: _native.Handle) -> None:
         self._node = node
         self._handle = handle
+        self._tasks: dict[object, Steps] | None = None
 
     def done(self) -> bool:
         """Whether it has ended, well or badly."""
@@ -120,29 +126,78 @@ class Request:
         """Asks it to end soon. Wait for it before reusing its memory."""
         _native.cancel(self._handle)
 
+    def close(self) -> None:
+        """Cancels it, and returns once it has ended, whatever its result."""
+        with contextlib.suppress(Error):
+            self.cancel()
+            self.wait()
+
     @property
     def info(self) -> RequestInfo:
         return describe_request(_native.request_info(self._handle))
 
-    def __await__(self) -> Generator[Any, None, None]:
-        return self._finish().__await__()
-
-    async def _finish(self) -> None:
+    def __await__(self) -> Steps:
         import asyncio
 
         try:
-            while not self.done():
-                await self._node._watcher.watch(self._handle)
-        except asyncio.CancelledError:
-            # The task's owner may have no request to wait for, and will reuse the memory.
-            with contextlib.suppress(Error):
-                self.cancel()
-                while not self.done():
-                    with contextlib.suppress(asyncio.CancelledError):
-                        await self._node._watcher.watch(self._handle)
-                self.wait()
-            raise
+            yield from self._until_done()
+        except asyncio.CancelledError as error:
+            yield from self._end_and_raise(error)
         self.wait()
+
+    def _until_done(self) -> Steps:
+        while not self.done():
+            yield from self._node._watcher.watch(self._handle)
+
+    def _end_and_raise(self, error: BaseException) -> Steps:
+        """The task's owner may have no request to wait for, and will reuse the memory.
+
+        A cancelled gather ends with its first task, so this also waits for the requests that were
+        cancelled along with this one.
+        """
+        import asyncio
+
+        with contextlib.suppress(Error):
+            self.cancel()
+        loop = asyncio.get_running_loop()
+        if loop not in _cancelled:
+            loop.call_soon(_cancelled.pop, loop)
+        running = _cancelled.setdefault(loop, [])
+        running.append(self)
+        with contextlib.suppress(asyncio.CancelledError):
+            yield  # the other tasks see their cancellation
+        while running:
+            request = running[-1]
+            try:
+                with contextlib.suppress(Error):
+                    yield from request._until_done()
+            except asyncio.CancelledError:
+                continue
+            if running and running[-1] is request:
+                running.pop()
+        self.close()
+        raise error
+
+    # With send, throw and close, asyncio takes a request for a coroutine. It would wrap a mere
+    # awaitable, and a wrapper that is cancelled before it first runs never tells the request.
+
+    def send(self, value: None) -> Any:
+        return self._step(None)
+
+    def throw(self, error: BaseException | type[BaseException], *legacy: object) -> Any:
+        return self._step(error() if isinstance(error, type) else error)
+
+    def _step(self, error: BaseException | None) -> Any:
+        import asyncio
+
+        task = asyncio.current_task()
+        if (tasks := self._tasks) is None:
+            tasks = self._tasks = {}
+        if (steps := tasks.pop(task, None)) is None:
+            steps, error = self.__await__() if error is None else self._end_and_raise(error), None
+        awaited = next(steps) if error is None else steps.throw(error)
+        tasks[task] = steps
+        return awaited
 
 
 def wait_any(requests: Iterable[Request], timeout: float | None = None) -> Request:

@@ -5,7 +5,6 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import gc
 import os
 import re
 import time
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _manifest, _native
 from ._blocks import pack_block, tensor_blocks
+from ._collector import without_collections
 from ._errors import BusyError, Error, NotFoundError, StaleError, make_error, refusal
 from ._handle import Closing
 from ._manifest import Manifest
@@ -31,18 +31,6 @@ if TYPE_CHECKING:
 
 PART_OF_A_SET = re.compile(r"tensors/[0-9a-f]{16}/[0-9]+")
 _DEEPEST = 32
-
-
-@contextlib.contextmanager
-def without_collections() -> Iterator[None]:
-    """A large set makes many objects and no garbage. Collecting meanwhile would double the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def named_error(name: str, error: Exception) -> Exception:

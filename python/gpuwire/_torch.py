@@ -11,7 +11,6 @@ from __future__ import annotations
 import ctypes
 import errno
 import functools
-import gc
 import operator
 import os
 import sys
@@ -20,6 +19,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from . import _native
+from ._collector import all_objects
 from ._errors import BusyError, make_error, refusal
 
 Start = tuple[int, int]  # a tensor's storage, and its offset there
@@ -89,16 +89,17 @@ class Models:
         self._holders: list[dict[str, Any]] = []
         self._names: list[str] = []
         self._held: list[Any] = []
+        self._places: dict[tuple[int, str], Any] = {}  # the same, by the holder's id and the name
         torch = sys.modules.get("torch")
         if torch and (given := [each for each in tensors if isinstance(each, torch.Tensor)]):
             with torch._C.DisableTorchFunction():
                 self._search(torch.nn, given)
             if self._held:
-                watching = _watching_submodules()
+                watching = _watching_modules()
                 watching.add(weakref.ref(self, watching.discard))
 
     def _search(self, nn: Any, given: list[Any]) -> None:
-        objects = gc.get_objects()
+        objects = all_objects()
         wanted = (nn.Parameter, nn.Module)
         kinds = {kind for kind in set(map(type, objects)) if issubclass(kind, wanted)}
         if not kinds:
@@ -107,42 +108,81 @@ class Models:
         for each in [each for each in objects if type(each) in kinds]:
             if isinstance(each, nn.Parameter):
                 if _start(each) in starts:
-                    self.originals.setdefault(_start(each), []).append(each)
+                    self._follow(each)
                 continue
-            for holder in vars(each).get("_parameters"), vars(each).get("_buffers"):
-                for name, tensor in list(holder.items()) if isinstance(holder, dict) else ():
+            for holder in _holders_of(each):
+                for name, tensor in list(holder.items()):
                     if hasattr(tensor, "_cdata") and _start(tensor) in starts:
                         self._holders.append(holder)
                         self._names.append(name)
                         self._held.append(tensor)
+                        self._places[id(holder), name] = tensor
+                        self._follow(tensor)
+
+    def _follow(self, tensor: Any) -> None:
+        known = self.originals.setdefault(_start(tensor), [])
+        if id(tensor) not in map(id, known):
+            known.append(tensor)
 
     def check(self) -> None:
-        """Makes the regions stale if a module has a new tensor, as from load_state_dict(assign=True)."""
+        """Finds what no hook reports, such as a write to a module's _parameters."""
         now = map(dict.get, self._holders, self._names)
         if not all(map(operator.is_, now, self._held)):
             self._replaced.value = 1
 
 
+def _holders_of(module: Any) -> list[dict[str, Any]]:
+    holders = vars(module).get("_parameters"), vars(module).get("_buffers")
+    return [holder for holder in holders if isinstance(holder, dict)]
+
+
 @functools.lru_cache(maxsize=None)
-def _watching_submodules() -> set[weakref.ref[Models]]:
-    """Those in the set go stale when a submodule is replaced, unless the new one wraps it."""
+def _watching_modules() -> set[weakref.ref[Models]]:
+    """Those in the set go stale when a module replaces a tensor of theirs, or its submodule."""
     watching: set[weakref.ref[Models]] = set()
+    torch = sys.modules["torch"]
+    modules, apply = torch.nn.modules.module, torch.nn.Module._apply
+    is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
+
+    def watched() -> list[Models]:
+        return [models for reference in watching.copy() if (models := reference())]
 
     def tensors_of(module: Any) -> set[int]:
         return (
             set() if module is None else {*map(id, module.parameters()), *map(id, module.buffers())}
         )
 
-    def on_assignment(parent: Any, name: str, new: Any) -> None:
+    def on_submodule(parent: Any, name: str, new: Any) -> None:
+        """A new one that wraps the old one drops nothing."""
         old = vars(parent).get("_modules", {}).get(name)
         if old is not None and (dropped := tensors_of(old) - tensors_of(new)):
-            for models in [reference() for reference in watching.copy()]:
-                if models and not dropped.isdisjoint(map(id, models._held)):
+            for models in watched():
+                if not dropped.isdisjoint(map(id, models._held)):
                     models._replaced.value = 1
 
-    modules = sys.modules["torch"].nn.modules.module
+    def on_tensor(module: Any, name: str, new: Any) -> None:
+        if is_compiling():  # torch.compile cannot trace the rest
+            return
+        for models in watched():
+            for holder in _holders_of(module):
+                if models._places.get((id(holder), name), new) is not new:
+                    models._replaced.value = 1
+
+    @functools.wraps(apply)
+    def apply_and_report(module: Any, *arguments: Any, **options: Any) -> Any:
+        """model.to() and its like replace buffers without calling a hook."""
+        try:
+            return apply(module, *arguments, **options)
+        finally:
+            for holder in _holders_of(module) if watching else ():
+                for name, tensor in list(holder.items()):
+                    on_tensor(module, name, tensor)
+
+    torch.nn.Module._apply = apply_and_report
     if hasattr(modules, "register_module_module_registration_hook"):  # since PyTorch 2.0
-        modules.register_module_module_registration_hook(on_assignment)
+        modules.register_module_module_registration_hook(on_submodule)
+        modules.register_module_parameter_registration_hook(on_tensor)
+        modules.register_module_buffer_registration_hook(on_tensor)
     return watching
 
 

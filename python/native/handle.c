@@ -15,12 +15,14 @@ static const char *const names[] = {
 };
 
 static PyTypeObject *handle_type;
+static PyTypeObject *collected_type; /* of regions, lists and layouts */
 static unsigned forks;
 static unsigned long exiting_thread;
 
 int as_any(PyObject *object, void *handle)
 {
-    if (Py_TYPE(object) != handle_type || !((struct handle *)object)->node) {
+    if ((Py_TYPE(object) != handle_type && Py_TYPE(object) != collected_type) ||
+        !((struct handle *)object)->node) {
         PyErr_SetString(PyExc_TypeError, "a handle of gpuwire is needed");
         return 0;
     }
@@ -55,7 +57,9 @@ bool as_each(PyObject *tuple, int (*convert)(PyObject *, void *), struct handle 
 
 struct handle *handle_new(enum kind kind, struct handle *origin, PyObject *keep)
 {
-    struct handle *handle = (struct handle *)PyType_GenericAlloc(handle_type, 0);
+    bool collected = kind == REGION || kind == LIST || kind == LAYOUT;
+    struct handle *handle =
+        (struct handle *)PyType_GenericAlloc(collected ? collected_type : handle_type, 0);
     if (!handle)
         return NULL;
     handle->kind = kind;
@@ -311,6 +315,35 @@ int handle_close(struct handle *handle, int timeout_ms)
     return node->pointer && handle->pointer ? free_child(handle, timeout_ms) : 0;
 }
 
+/* An array may refer to its own region. A forked child cannot free that, so it sees no cycle. */
+static int traverse(PyObject *object, visitproc visit, void *arg)
+{
+    struct handle *handle = (struct handle *)object;
+
+    if (handle->forks == forks)
+        Py_VISIT(handle->keep);
+    return 0;
+}
+
+/* The collector calls this before it clears any array of the cycle, and spares all if it is held.
+ */
+static void finalize(PyObject *object)
+{
+    struct handle *handle = (struct handle *)object;
+    PyObject *type;
+    PyObject *value;
+    PyObject *traceback;
+
+    /* Another finalizer of the cycle may have closed it, or put it back to use. */
+    if (!handle->pointer || handle->forks != forks || handle->held || handle->freeing)
+        return;
+    PyErr_Fetch(&type, &value, &traceback);
+    handle->closed = true;
+    if (handle->users || free_child(handle, 0))
+        handle_hold(handle);
+    PyErr_Restore(type, value, traceback);
+}
+
 static void deallocate(PyObject *object)
 {
     struct handle *handle = (struct handle *)object;
@@ -318,6 +351,9 @@ static void deallocate(PyObject *object)
     PyObject *value;
     PyObject *traceback;
 
+    PyTypeObject *own_type = Py_TYPE(object);
+    if (own_type == collected_type)
+        PyObject_GC_UnTrack(object);
     /* What cannot be freed stays allocated, with all that it keeps. */
     if (handle->pointer && handle->forks != forks)
         return;
@@ -336,8 +372,8 @@ static void deallocate(PyObject *object)
         Py_XDECREF(handle->as_peer.lost);
     if (handle->node != handle)
         Py_XDECREF((PyObject *)handle->node);
-    PyObject_Free(object);
-    Py_DECREF((PyObject *)handle_type);
+    (own_type == collected_type ? PyObject_GC_Del : PyObject_Free)(object);
+    Py_DECREF((PyObject *)own_type);
     PyErr_Restore(type, value, traceback);
 }
 
@@ -348,14 +384,20 @@ static void count_fork(void)
 
 bool handles_start(PyObject *module)
 {
-    static PyType_Slot slots[] = {{Py_tp_dealloc, (void *)deallocate}, {0, NULL}};
+    static PyType_Slot slots[] = {{Py_tp_dealloc, (void *)deallocate},
+                                  {Py_tp_traverse, (void *)traverse},
+                                  {Py_tp_finalize, (void *)finalize},
+                                  {0, NULL}};
     static PyType_Spec spec = {"gpuwire._native.Handle", sizeof(struct handle), 0,
                                Py_TPFLAGS_DEFAULT, slots};
+    static PyType_Spec collected_spec = {"gpuwire._native.CollectedHandle", sizeof(struct handle),
+                                         0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC, slots};
 
     if (pthread_atfork(NULL, NULL, count_fork))
         return PyErr_NoMemory();
     handle_type = (PyTypeObject *)PyType_FromSpec(&spec);
-    return handle_type && PyObject_SetAttrString(module, "Handle", (PyObject *)handle_type) == 0;
+    collected_type = handle_type ? (PyTypeObject *)PyType_FromSpec(&collected_spec) : NULL;
+    return collected_type && PyObject_SetAttrString(module, "Handle", (PyObject *)handle_type) == 0;
 }
 
 DEFINE(close)

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
- * One Python type wraps every handle of the library. The GIL guards its fields. It takes no part in
- * garbage collection, so a handle always goes before its node, and its memory after it.
+ * A handle wraps a pointer of the library. The GIL guards its fields. The garbage collector sees
+ * only what a region, list or layout keeps, so a handle always goes before its node, and its memory
+ * after it.
  */
 #ifndef PYTHON_HANDLE_H
 #define PYTHON_HANDLE_H
@@ -46,6 +47,7 @@ struct handle {
             TAILQ_ENTRY(handle) link;
             uint64_t fences; /* of its peer, when it was posted */
             uint64_t tag;    /* the program's; the library has the handle's address */
+            time_t posted;
             bool fenced;
             bool reports; /* then it is held until its event is read */
             bool running;
@@ -83,7 +85,10 @@ int as_any(PyObject *object, void *handle);
 /* Fills `handles` from a tuple, by one of those. */
 bool as_each(PyObject *tuple, int (*convert)(PyObject *, void *), struct handle **handles);
 
-/* Made before the call that fills its pointer. The node and the peer are those of `origin`. */
+/*
+ * Made before the call that fills its pointer. The node and the peer are those of `origin`. Making
+ * a region, list or layout may start a collection, and so run Python code.
+ */
 struct handle *handle_new(enum kind kind, struct handle *origin, PyObject *keep);
 
 /* Straight after that call, with no Python code between. On failure it drops it and raises. */

@@ -14,6 +14,7 @@
 #include <stdbool.h>
 
 extern PyMethodDef array_functions[];
+extern PyMethodDef collector_functions[];
 extern PyMethodDef device_functions[];
 extern PyMethodDef log_functions[];
 extern PyMethodDef node_functions[];

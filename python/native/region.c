@@ -39,13 +39,14 @@ DEFINE(register)
     if (!PyArg_ParseTuple(arguments, "O&O&O&O&pOO!:register", as_node, &node, as_pointer, &memory,
                           as_u64, &length, as_device, &options.device, &read_only, &owner,
                           &PyTuple_Type, &given_guards) ||
-        !read_guards(given_guards, guards, &options.guard_count) || !handle_usable(node))
+        !read_guards(given_guards, guards, &options.guard_count))
         return NULL;
     options.flags = read_only ? GW_REGION_READ_ONLY : 0;
     struct handle *region = handle_new(REGION, node, owner);
-    if (!region)
+    if (!region || !call_begin(&call, &node, 1)) {
+        Py_XDECREF((PyObject *)region);
         return NULL;
-    call_begin(&call, &node, 1);
+    }
     int status =
         gw_register(node->pointer, memory, length, &options, (gw_region **)&region->pointer);
     call_end(&call);

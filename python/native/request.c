@@ -2,6 +2,8 @@
 /* The node keeps a request, and so its memory, until it has ended, even if the program drops it. */
 #include "handle.h"
 
+#include <time.h>
+
 /* Each post looks at this many that must stay, so the cost is constant and none is left behind. */
 #define REAP_MISSES 2
 /* gw_wait_any checks its whole array, however soon it finds a request that has ended. */
@@ -11,6 +13,7 @@ void request_track(struct handle *request)
 {
     Py_INCREF((PyObject *)request);
     request->as_request.running = true;
+    request->as_request.posted = time(NULL);
     TAILQ_INSERT_TAIL(&request->node->as_node.running, request, as_request.link);
 }
 
@@ -84,13 +87,19 @@ void requests_reap(struct handle *node, bool all)
          request = TAILQ_NEXT(request, as_request.link))
         misses++;
     while (misses && !node->closed && !node->as_node.fencing && (request = TAILQ_FIRST(running))) {
-        if (Py_REFCNT((PyObject *)request) == 1 && has_ended(request)) {
+        bool dropped = Py_REFCNT((PyObject *)request) == 1;
+        /* Its own array may be all that refers to it. Asking about each would slow a pipeline. */
+        bool lingers = request->keep && request->as_request.posted != time(NULL);
+        bool ended = (dropped || lingers) && has_ended(request);
+        if (dropped && ended) {
             reap(request);
             continue;
         }
         TAILQ_REMOVE(running, request, as_request.link);
         TAILQ_INSERT_TAIL(running, request, as_request.link);
         misses--;
+        if (ended)
+            Py_CLEAR(request->keep);
     }
 }
 

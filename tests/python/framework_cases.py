@@ -301,7 +301,6 @@ class TorchCases(Case):
 
     def test_a_set_goes_stale_however_its_model_leaves_it(self):
         torch = self.torch
-        back = self.owner.next_event(LIMIT_S).peer
 
         def make():
             model, flat = torch.nn.Linear(4, 4, bias=False), torch.zeros(32, device=self.device)
@@ -315,6 +314,9 @@ class TorchCases(Case):
                 lambda model, _: model.load_state_dict(make()[0].state_dict(), assign=True),
                 lambda model, _: model.to("meta").to_empty(device=self.device),
                 lambda model, _: setattr(model, "steps", model.steps + 1),
+                lambda model, _: setattr(model, "steps", torch.nn.Parameter(model.steps + 1)),
+                lambda model, _: setattr(model.steps, "data", model.steps + 1),
+                lambda model, _: model._apply(lambda each: each if each.ndim > 1 else each + 1),
             )
         ):
             far, near = make(), make()
@@ -326,9 +328,54 @@ class TorchCases(Case):
             with self.subTest(index, side="near"), self.assertRaises(gpuwire.StaleError):
                 pulled.get().wait()
             leave(*far)
-            back.notify().wait()
-            with self.subTest(index, side="far"), self.assertRaises(gpuwire.StaleError):
-                published.get(make()[0].state_dict()).wait()
+            with self.subTest(index, side="far"):
+                self.assertRaises(gpuwire.StaleError, self.peer.lookup_tensors, str(index))
+                self.stale(published.get, make()[0].state_dict())
+
+    def test_a_change_behind_a_modules_back_is_found_at_a_notify(self):
+        model = self.torch.nn.Linear(4, 4, device=self.device)
+        self.owner.expose_tensors("set", model.state_dict())
+        model._parameters["bias"] = None
+        self.owner.next_event(LIMIT_S).peer.notify().wait()
+        self.assertRaises(gpuwire.StaleError, self.peer.lookup_tensors, "set")
+
+    def test_using_a_model_leaves_its_set_fresh(self):
+        torch = self.torch
+
+        class Counter(torch.nn.BatchNorm1d):
+            def forward(self, batch):
+                self.running_mean += 1
+                return batch * self.weight
+
+        model, batch = Counter(4, device=self.device), torch.ones(2, 4, device=self.device)
+        self.owner.expose_tensors("set", model.state_dict())
+        model.to(self.device).load_state_dict(model.state_dict())
+        model.register_buffer("another", batch)
+        model(batch)
+        torch.compile(model, backend="eager", fullgraph=True)(batch)
+        torch.func.functional_call(model, {"weight": batch[0]}, batch)
+        self.peer.lookup_tensors("set").get({"running_mean": batch[0]}).wait()
+        self.assertEqual(batch[0].tolist(), [3] * 4)
+
+    def test_a_set_finds_a_frozen_model(self):
+        far, near = (self.torch.nn.Linear(4, 4, device=self.device) for _ in range(2))
+        gc.freeze()
+        self.addCleanup(gc.unfreeze)
+        self.owner.expose_tensors("set", far.state_dict())
+        pulled = self.peer.lookup_tensors("set").prepare(near.state_dict())
+        near.double()
+        self.assertRaises(gpuwire.StaleError, pulled.get)
+        far.double()
+        self.assertRaises(gpuwire.StaleError, self.peer.lookup_tensors, "set")
+
+    def test_a_tensor_that_refers_to_its_region_is_freed(self):
+        tensor = self.torch.zeros(8, device=self.device)
+        tensor.region, storage = self.node.register(tensor), tensor.untyped_storage()
+        alive = weakref.ref(tensor)
+        del tensor
+        gc.collect()
+        self.assertIsNone(alive())
+        storage.resize_(0)
 
     def test_a_set_goes_stale_when_a_submodule_is_replaced_but_not_when_it_is_wrapped(self):
         nn = self.torch.nn

@@ -58,6 +58,54 @@ class Asyncio(Case):
             asyncio.run(asyncio.wait_for(request, 0.02))
         self.assertRaises(gpuwire.CancelledError, request.wait)
 
+    def test_a_task_that_is_cancelled_before_it_runs_ends_its_request(self):
+        remote = self.stalled()
+
+        async def at_once(future):
+            future.cancel()
+            await future
+
+        async def exchange():
+            for start in (
+                lambda request: asyncio.wait_for(request, 0),
+                lambda request: at_once(asyncio.ensure_future(request)),
+                lambda request: at_once(asyncio.create_task(request)),
+                lambda request: at_once(asyncio.gather(request, request)),
+            ):
+                for request in remote.get(bytearray(4096)), remote.put(bytearray(4096)):
+                    with self.assertRaises((asyncio.TimeoutError, asyncio.CancelledError)):
+                        await start(request)
+                    self.assertRaises(gpuwire.CancelledError, request.wait, 0)
+
+        asyncio.run(exchange())
+
+    def test_a_cancelled_gather_ends_after_all_its_requests(self):
+        remote = self.stalled()
+
+        async def exchange():
+            for timeout in 0, 0.02:
+                # A put to a silent peer takes longer to end than a get.
+                requests = [post(bytearray(4096)) for post in (remote.get, remote.put, remote.get)]
+                await asyncio.sleep(0.02)
+                with self.assertRaises(asyncio.TimeoutError):
+                    await asyncio.wait_for(asyncio.gather(*requests), timeout)
+                self.assertEqual([request.done() for request in requests], [True] * 3)
+
+        asyncio.run(exchange())
+
+    def test_several_tasks_may_await_one_request(self):
+        request = self.stalled().get(data := bytearray(4096))
+
+        async def exchange():
+            tasks = [asyncio.ensure_future(request) for _ in range(2)]
+            await asyncio.sleep(0.01)
+            self.resume()
+            self.assertEqual(await asyncio.gather(*tasks, request), [None] * 3)
+            await request
+
+        asyncio.run(exchange())
+        self.assertEqual(data, b"\7" * 4096)
+
     @unittest.skipUnless(gpuwire.devices("cuda"), "there is no CUDA device")
     def test_a_cancelled_task_ends_only_after_its_request(self):
         source = """

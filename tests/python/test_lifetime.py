@@ -28,6 +28,59 @@ class Lifetime(Case):
         del region
         self.assertIsNone(alive())
 
+    def test_an_array_that_refers_to_what_keeps_it_is_freed(self):
+        self.pair()
+        remote = self.offer(bytearray(8))
+        for keeper in (
+            self.node.register,
+            lambda data: gpuwire.Node().register(data),
+            remote.prepare,
+            lambda data: (region := self.node.register(data), remote.prepare(region)),
+            lambda data: self.peer.layout([data], [remote], 4),
+        ):
+            data = Bytes(8)
+            data.keeper, alive = keeper(data), weakref.ref(data)
+            del data
+            gc.collect()
+            self.assertIsNone(alive())
+        data = Bytes(8)
+        data.request, alive = remote.get(data), weakref.ref(data)
+        del data
+        wait_for(lambda: self.peer.notify().wait() or alive() is None)  # a later call releases it
+
+    def test_such_an_array_stays_while_it_is_exposed_or_in_use(self):
+        remote = self.stalled()
+        exposed, moving = Bytes(8), Bytes(4096)
+        exposed.region = self.node.expose("x", exposed)
+        moving.list = remote.prepare(moving)
+        request, alive = moving.list.get(), [weakref.ref(exposed), weakref.ref(moving)]
+        del exposed, moving
+        gc.collect()
+        self.assertEqual([each().__class__ for each in alive], [Bytes, Bytes])
+        self.resume()
+        request.wait()
+        self.assertEqual(alive[1](), b"\7" * 4096)
+        gc.collect()
+        self.assertEqual([each() is None for each in alive], [False, True])
+
+    def test_frozen_objects_are_listed_and_nothing_else_is_frozen(self):
+        script = """
+            import weakref
+            from gpuwire._collector import all_objects
+            class Cycle:
+                def __init__(self):
+                    self.itself = self
+            old = Cycle()
+            gc.freeze()
+            new = Cycle()
+            print(sum(type(each) is Cycle for each in all_objects()), gc.isenabled())
+            alive = weakref.ref(old), weakref.ref(new)
+            del old, new
+            gc.collect()
+            print(*(each() is not None for each in alive))
+        """
+        self.assertEqual(self.finish(self.script(script)), "2 True\nTrue False\n")
+
     def test_what_is_exposed_or_connected_stays_though_dropped(self):
         self.pair()
         data, found = Bytes(b"kept"), bytearray(4)

@@ -20,6 +20,7 @@ from pathlib import Path
 # Ray reads these on import. The timeout is long enough for a healthy transfer on a busy machine.
 os.environ["RAY_rdt_fetch_fail_timeout_milliseconds"] = "20000"
 os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
+os.environ.pop("GPUWIRE_KEY", None)
 
 import ray
 import torch
@@ -40,9 +41,9 @@ register()
 
 
 def start_node(name, address, prefix, *options):
-    """Each host has its own home folder and GPUWIRE_KEY."""
+    """Each host has its own home folder."""
     (home := folder / name).mkdir()
-    env = os.environ | {"HOME": str(home), "GPUWIRE_KEY": secrets.token_hex(16)}
+    env = os.environ | {"HOME": str(home)}
     command = [*prefix, sys.executable, "-m", "ray.scripts.scripts", "start", "--block", *options]
     command += [f"--node-ip-address={address}", f'--resources={{"{name}": 100}}', "--num-cpus=1"]
     command += ["--object-store-memory=100000000", "--disable-usage-stats", f"--num-gpus={GPUS}"]
@@ -216,6 +217,21 @@ class Transport(unittest.TestCase):
         address = manager.get_rdt_metadata(ref.hex()).tensor_transport_meta.address
         with gpuwire.Node(key=secrets.token_hex(16)) as node:
             self.assertRaises(gpuwire.AccessError, node.connect, address)
+
+    def test_the_operators_key_is_used_and_a_mismatch_is_named(self):
+        def keyed(host, key):
+            actor = worker(host)
+            get(actor.apply.remote(lambda: os.environ.update(GPUWIRE_KEY=key)))
+            return actor
+
+        key = secrets.token_hex(16)
+        source, same, other = keyed("here", key), keyed("there", key), keyed("there", key[::-1])
+        ref = source.send.remote(ten)
+        self.assertEqual(get(same.apply.remote(total, ref)), 45)
+        for receiver, state in (other, "set"), (self.far, "not set"):
+            with self.assertRaisesRegex(ray.exceptions.RayError, f"GPUWIRE_KEY is {state} here"):
+                get(receiver.apply.remote(total, ref))
+        self.assertRaisesRegex(gpuwire.AccessError, "the driver the same value", get, ref)
 
     def test_a_dead_source_is_an_error_and_a_restarted_one_serves(self):
         source = worker("there", True, max_restarts=1, max_task_retries=-1)

@@ -56,7 +56,7 @@ def _close(regions: Sequence[gpuwire.Region], timeout: float) -> None:
 class Store:
     """An object is a list of contiguous arrays, none empty. Array N is exposed as "OBJECT/N"."""
 
-    def __init__(self, key: str, host: str) -> None:
+    def __init__(self, key: str | None, host: str) -> None:
         self._node = gpuwire.Node(key=key)
         self._host = f"[{host}]" if ":" in host else host
         self._lock = threading.Lock()
@@ -131,14 +131,9 @@ class Store:
                 for array, remote in zip(arrays, remotes)
             ]
             request = peer.get(blocks, timeout=left())
-            try:
+            with contextlib.closing(request):
                 abort.stop_with(request.cancel)
                 request.wait()
-            except BaseException:
-                request.cancel()
-                with contextlib.suppress(gpuwire.Error):
-                    request.wait()
-                raise
         paths.note(request.info)
 
     def _source(self, address: str) -> tuple[gpuwire.Peer, PathLog]:

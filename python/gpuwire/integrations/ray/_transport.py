@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import math
+import os
 import secrets
 import threading
 from collections import defaultdict
@@ -44,8 +45,10 @@ class Fetch(FetchRequest):
     offer: Offer
 
 
-def _cluster_key() -> str:
+def _cluster_key() -> str | None:
     """The first process to ask makes it. Unlike a runtime_env, the GCS's store is in no log."""
+    if os.environ.get("GPUWIRE_KEY"):
+        return None  # the library reads it, and the GCS never sees it
     made = f"gpuwire-1-{secrets.token_hex(32)}"
     internal_kv._internal_kv_put("key", made, overwrite=False, namespace="gpuwire")
     return str(internal_kv._internal_kv_get("key", namespace="gpuwire").decode())
@@ -131,6 +134,11 @@ class GpuwireTransport(TensorTransportManager):
                 self._store().pull(offer.address, obj_id, filled, timeout, abort)
         except gpuwire.Error as error:
             sentence = f"gpuwire could not fetch object {obj_id} from {offer.address}: {error}"
+            if isinstance(error, gpuwire.AccessError):
+                sentence += (
+                    f". GPUWIRE_KEY is {'set' if os.environ.get('GPUWIRE_KEY') else 'not set'} here:"
+                    " give every Ray node and the driver the same value, or set it for none"
+                )
             raise type(error)(error.errno, sentence) from None
         return tensors
 

@@ -68,8 +68,7 @@ class _Connection:
             for request in requests:
                 request.cancel()
             for request in requests:
-                with contextlib.suppress(gpuwire.Error):
-                    request.wait()
+                request.close()
             raise
         if requests:
             self._paths.note(requests[0].info)
