@@ -20,7 +20,6 @@ from pathlib import Path
 # Ray reads these on import. The timeout is long enough for a healthy transfer on a busy machine.
 os.environ["RAY_rdt_fetch_fail_timeout_milliseconds"] = "20000"
 os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
-os.environ.pop("GPUWIRE_KEY", None)
 
 import ray
 import torch
@@ -56,6 +55,7 @@ def start_node(name, address, prefix, *options):
 
 def setUpModule():
     global folder
+    os.environ.pop("GPUWIRE_KEY", None)
     folder = Path(unittest.enterModuleContext(tempfile.TemporaryDirectory()))
     if ONE_HOST:
         enter = ["env", "GPUWIRE_TRANSPORT=tcp"]
