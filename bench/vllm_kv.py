@@ -95,7 +95,7 @@ def spread(values: Sequence[float]) -> str:
 class Bench:
     def __init__(self, folder: Path, servers: Mapping[str, Server]) -> None:
         self.folder, self.servers = folder, servers
-        self.decodes = {name: each.prefill for name, each in ENGINES.items() if each.prefill}
+        self.decodes = {name: prefill for name in servers if (prefill := ENGINES[name].prefill)}
         self.seeds, self.good = itertools.count(), True
 
     @contextlib.contextmanager
@@ -171,6 +171,7 @@ class Bench:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5, help="alone; a crowd has half as many")
+    parser.add_argument("--only", choices=("local", "tcp"), help="default: both transports")
     parser.add_argument("--logs", type=Path, help="a folder in which to keep the servers' logs")
     parser.add_argument("--start-limit", type=float, default=600, help="in seconds")
     parser.add_argument("flags", nargs="*", help="more flags for vllm serve")
@@ -180,6 +181,9 @@ def main() -> int:
         make_model(folder / "model", MODEL)
         servers, deadline = {}, time.monotonic() + arguments.start_limit
         for name, engine in ENGINES.items():
+            transport = "tcp" if name.endswith("TCP") else "local"
+            if engine.prefill and arguments.only not in (None, transport):
+                continue
             servers[name] = start(name, engine, folder, arguments.logs or folder, arguments.flags)
             stack.callback(servers[name].kill)
         bench = Bench(folder, servers)

@@ -53,6 +53,7 @@ PRELOADED = [
     *("vllm.entrypoints.cli.main", "vllm.entrypoints.cli.serve", "vllm.v1.engine.core"),
     *("vllm_torch_cpu.worker", "vllm_torch_cpu.attention", "vllm.v1.worker.cpu.model_runner"),
 ]
+GIVEN_PORTS: set[int] = set()
 FOR_A_DECODE = {"do_remote_decode": True, "do_remote_prefill": False}
 
 
@@ -61,8 +62,13 @@ class Failed(Exception):
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as reserved:
-        return int(reserved.getsockname()[1])
+    """One below the kernel's ephemeral ports, which any connection may take while a server starts."""
+    while True:
+        port = 10000 + secrets.randbelow(10000)
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            if port not in GIVEN_PORTS:
+                GIVEN_PORTS.add(port)
+                return port
 
 
 def swap(params: Mapping[str, Any], prompt: list[int], **more: Any) -> dict[str, Any]:
