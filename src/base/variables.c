@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 #define BLANKS " \t\r\n"
 #define FIELD(field) #field, offsetof(struct gw_options, field), 0
@@ -150,6 +151,52 @@ static int apply(const struct gw_variable *variable, const char *value, struct g
     return read_value(variable, text, name_of, (char *)options + variable->offset);
 }
 
+/* Whether so many characters, each added, dropped or replaced, turn one text into the other. */
+static bool is_within(int edits, const char *a, const char *b)
+{
+    for (; *a && *a == *b; a++)
+        b++;
+    if (!*a && !*b)
+        return true;
+    return edits > 0 &&
+           ((*a && is_within(edits - 1, a + 1, b)) || (*b && is_within(edits - 1, a, b + 1)) ||
+            (*a && *b && is_within(edits - 1, a + 1, b + 1)));
+}
+
+/* NULL if the name is right, or is like none. A short ending is as in ENCRYPTION or TIMEOUT_MS. */
+static const char *likely_meant(const char *name)
+{
+    const char *meant = NULL;
+
+    for (const struct gw_variable *variable = gw_variables; variable->name; variable++) {
+        const size_t length = strlen(variable->name);
+        if (strcmp(name, variable->name) == 0)
+            return NULL;
+        if (is_within(2, name, variable->name) ||
+            (strncmp(name, variable->name, length) == 0 && strlen(name) <= length + 3))
+            meant = variable->name;
+    }
+    return meant;
+}
+
+/* Other unknown names pass: Kubernetes sets GPUWIRE_PORT and more for a Service of that name. */
+static int refuse_misspelt_names(void)
+{
+    char name[64];
+
+    for (char **at = environ; at && *at; at++) {
+        const size_t length = strcspn(*at, "=");
+        if (strncmp(*at, "GPUWIRE_", 8) != 0 || !(*at)[length] || !(*at)[length + 1])
+            continue;
+        snprintf(name, sizeof name, "%.*s", (int)length, *at);
+        const char *meant = likely_meant(name);
+        if (meant)
+            return gw_fail(-EINVAL, "%s is not a variable of gpuwire; did you mean %s?",
+                           GW_SHOWN(name), meant);
+    }
+    return 0;
+}
+
 int gw_variables_apply(struct gw_options *options, gw_transport_namer *name_of,
                        struct gw_settings *settings)
 {
@@ -161,6 +208,8 @@ int gw_variables_apply(struct gw_options *options, gw_transport_namer *name_of,
     settings->summary[0] = '\0';
     if (options->flags & GW_NO_VARIABLES)
         return 0;
+    if (refuse_misspelt_names())
+        return -EINVAL;
     for (const struct gw_variable *variable = gw_variables; variable->name; variable++) {
         const char *value = getenv(variable->name);
         int status = value ? apply(variable, value, options, name_of, settings) : 0;

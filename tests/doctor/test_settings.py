@@ -84,7 +84,11 @@ class Settings(Patient):
 
     def test_a_misspelt_variable_is_named(self):
         self.env |= {"GPUWIRE_ENCRYPTION": "on", "GPUWIRE_LANES": "2"}
-        self.doctor().has("settings.unknown", "warning", "no variable named GPUWIRE_ENCRYPTION")
+        self.doctor().has("settings.own", "fault", "did you mean GPUWIRE_ENCRYPT?")
+
+    def test_an_unknown_variable_is_named(self):
+        self.env |= {"GPUWIRE_SECURE": "on", "GPUWIRE_LANES": "2"}
+        self.doctor().has("settings.unknown", "warning", "no variable named GPUWIRE_SECURE")
 
 
 if __name__ == "__main__":

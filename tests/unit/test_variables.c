@@ -203,6 +203,34 @@ TEST(a_variable_that_is_ignored_does_not_excuse_the_programs_own_device)
     assert_int_equal(status, -ENODEV);
 }
 
+TEST(a_misspelt_name_is_refused_and_an_unrelated_one_is_not)
+{
+    static const struct {
+        const char *name;
+        const char *meant;
+    } cases[] = {{"GPUWIRE_TRANSPROT", "mean GPUWIRE_TRANSPORT?"},
+                 {"GPUWIRE_ENCRYPTION", "mean GPUWIRE_ENCRYPT?"},
+                 {"GPUWIRE_TIMEOUT_MS", "mean GPUWIRE_TIMEOUT?"},
+                 {"GPUWIRE_RDMA_DEVICE", "mean GPUWIRE_RDMA_DEVICES?"},
+                 {"GPUWIRE_PORT", NULL},
+                 {"GPUWIRE_LOCAL_PORT", NULL},
+                 {"GPUWIRE_SERVICE_HOST", NULL},
+                 {"GPUWIRE_LOG", NULL},
+                 {"GPUWIRE_KEY", NULL},
+                 {"GPUWIRE_JOB", NULL},
+                 {"GPUWIRE_ROOT", NULL}};
+
+    for (size_t i = 0; i < GW_COUNT(cases); i++) {
+        struct gw_options options = {.size = sizeof options};
+        setenv(cases[i].name, "1", 1);
+        int status = gw_variables_apply(&options, gw_transport_name, &settings);
+        unsetenv(cases[i].name);
+        assert_int_equal(status, cases[i].meant ? -EINVAL : 0);
+        if (status)
+            assert_error_has(cases[i].meant);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -212,6 +240,7 @@ int main(void)
         cmocka_unit_test(no_variable_lifts_a_restriction),
         cmocka_unit_test(values_are_read_as_people_type_them),
         cmocka_unit_test(a_bad_value_fails_the_opening_and_is_named),
+        cmocka_unit_test(a_misspelt_name_is_refused_and_an_unrelated_one_is_not),
         cmocka_unit_test(a_node_opens_with_its_variables),
         cmocka_unit_test(a_host_without_rdma_opens_with_the_variables_of_those_that_have_it),
     };

@@ -249,7 +249,7 @@ static bool is_ours(const char *name, size_t length)
     return found;
 }
 
-/* A node cannot refuse them: Kubernetes sets GPUWIRE_PORT and more for a Service of that name. */
+/* A node refuses only those that are nearly right. */
 static void list_unknown_names(void)
 {
     char names[FINDING_TEXT_SIZE] = "";
