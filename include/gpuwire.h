@@ -227,6 +227,7 @@ GW_API void gw_close(gw_node *node);
 /*
  * Accepts peers at HOST:PORT, [IPV6]:PORT, HOST or :PORT. With no host it listens on every address,
  * with no port on GW_DEFAULT_PORT, and with port 0 on a free one. NULL gives neither. Once a node.
+ * It closes a port that a publisher or subscriber of the node has opened by itself.
  */
 GW_API int gw_listen(gw_node *node, const char *address);
 

@@ -307,7 +307,7 @@ def describe(source: Any) -> Memory | None:
 def strided_memory(source: object) -> Memory:
     if (memory := describe(source)) is None:
         raise TypeError(
-            f"a {type(source).__name__} has no DLPack, CUDA array interface or buffer protocol"
+            f"the type {type(source).__name__} has no DLPack, CUDA array interface or buffer protocol"
         )
     # The stable ABI of Python 3.9 gives no address for a memoryview with gaps.
     return memory if memory.address else memory.require_contiguous()

@@ -52,8 +52,8 @@ def flatten(tensors: Mapping[str, object]) -> dict[str, object]:
     """The names of nested dicts are joined by dots, as those of a state_dict are."""
     if not hasattr(tensors, "items"):
         raise TypeError(
-            "a set maps names to arrays, as state_dict() and dict(named_parameters()) do;"
-            f" a {type(tensors).__name__} does not"
+            "pass a dict of names and arrays, such as model.state_dict();"
+            f" this is of type {type(tensors).__name__}"
         )
     nested = {kind for kind in set(map(type, tensors.values())) if issubclass(kind, Mapping)}
     flat: dict[str, object] = {}

@@ -69,6 +69,10 @@ int gw_address_parse(const char *text, struct gw_host_port *address)
     struct gw_host_port parsed = {.port = -1};
     if (colon && !parse_port(colon + 1, end, &parsed.port))
         return refuse(text, "has a port that is not a number from 0 to 65535");
+    /* The resolver would take the number for an IPv4 address. "0" is known for every address. */
+    int number;
+    if (!colon && parse_port(host, host_end, &number) && number > 0)
+        return refuse(text, "is a port with no colon before it");
     if (host_end - host >= GW_HOST_SIZE)
         return refuse(text, "has a host name that is too long");
     for (const char *at = host; at < host_end; at++)

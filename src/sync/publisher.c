@@ -305,7 +305,8 @@ static uint64_t count_holders(const struct gw_orders *orders, uint64_t version)
     return count;
 }
 
-static int explain_wait(const struct gw_rank *rank, uint64_t version, uint64_t count)
+static int explain_wait(const struct gw_rank *rank, uint64_t version, uint64_t count,
+                        size_t workers)
 {
     const struct gw_news *news = &rank->tracker.news;
 
@@ -321,9 +322,13 @@ static int explain_wait(const struct gw_rank *rank, uint64_t version, uint64_t c
                        "the wait ran out: another rank has gone on to version %" PRIu64
                        ", so new workers need that from rank %" PRIu64 " too",
                        news->begun, news->laggard);
+    if (workers == 0)
+        return gw_fail(-EINPROGRESS, "the wait ran out: %s version %" PRIu64,
+                       count ? "a connected worker has yet to pull" : "no worker has pulled",
+                       version);
     return gw_fail(-EINPROGRESS,
-                   "the wait ran out: %" PRIu64 " workers have pulled version %" PRIu64, count,
-                   version);
+                   "the wait ran out: %" PRIu64 " of %zu workers have pulled version %" PRIu64,
+                   count, workers, version);
 }
 
 int gw_publisher_wait(gw_publisher *publisher, uint64_t version, size_t workers, int timeout_ms)
@@ -344,7 +349,7 @@ int gw_publisher_wait(gw_publisher *publisher, uint64_t version, size_t workers,
         if ((status = gw_status_restore(&rank->failure)) || (status = gw_files_check(&rank->files)))
             break;
         if (!gw_agent_wait(&rank->agent, deadline))
-            status = explain_wait(rank, version, count);
+            status = explain_wait(rank, version, count, workers);
     }
     gw_agent_unlock(&rank->agent);
     return status;

@@ -92,7 +92,7 @@ class Host(Case):
             (b"", "length of 0"),
         ):
             self.assertRaisesRegex(gpuwire.ArgumentError, cause, self.node.register, memory)
-        self.assertRaisesRegex(TypeError, "a list has no DLPack", self.node.register, [1])
+        self.assertRaisesRegex(TypeError, "type list has no DLPack", self.node.register, [1])
         self.assertRaises(gpuwire.Error, self.node.register, gpuwire.Pointer(8, 8))
 
     def test_a_pointer_keeps_its_owner(self):

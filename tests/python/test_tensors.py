@@ -71,7 +71,7 @@ class Tensors(Case):
     def test_a_set_is_a_mapping(self):
         self.owner.expose_tensors("set", {"a": b"aaaa"})
         remote, pairs = self.peer.lookup_tensors("set"), [("a", bytearray(4))]
-        self.assertRaisesRegex(TypeError, "a list does not", remote.get, pairs)
+        self.assertRaisesRegex(TypeError, "this is of type list", remote.get, pairs)
         self.assertRaisesRegex(TypeError, "state_dict", self.owner.expose_tensors, "b", pairs)
 
     def test_tied_tensors_move_once(self):

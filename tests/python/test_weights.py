@@ -202,8 +202,10 @@ class Versions(Weights):
         wait_for(lambda: len(self.publisher.workers()) == 2)
         self.assertCountEqual([worker.version for worker in self.publisher.workers()], [1, None])
         self.publisher.wait(workers=1, timeout=0)
-        with self.assertRaisesRegex(gpuwire.PendingError, "1 workers have pulled version 1"):
+        with self.assertRaisesRegex(gpuwire.PendingError, "a connected worker has yet to pull"):
             self.publisher.wait(timeout=0.01)
+        with self.assertRaisesRegex(gpuwire.PendingError, "1 of 2 workers have pulled version 1"):
+            self.publisher.wait(workers=2, timeout=0)
         late.pull(blank(theirs))
         late.close()
         self.publisher.wait(1, workers=2, timeout=0)
@@ -240,6 +242,8 @@ class Versions(Weights):
         self.both()
         with self.assertRaisesRegex(gpuwire.ArgumentError, "already"):
             self.trainer.publisher("policy")
+        with self.assertRaisesRegex(gpuwire.NotFoundError, 'but has a publisher named "policy"'):
+            self.open(timeout=0.5).subscribe(self.address, "polcy").pull({})
 
     def test_a_restarted_trainer_counts_from_one_again(self):
         self.both()
@@ -260,7 +264,12 @@ class Versions(Weights):
 
     def test_a_worker_may_listen_after_it_has_subscribed(self):
         self.both()
-        address = self.subscriber._node.listen(LOOPBACK)
+        node = self.subscriber._node
+        implied = f"127.0.0.1:{node.address.rpartition(':')[2]}"
+        self.assertRaisesRegex(OSError, "in use", node.listen, self.address)
+        self.open().connect(implied)
+        address = node.listen(LOOPBACK)
+        self.assertRaisesRegex(gpuwire.PeerError, "refused", self.open().connect, implied)
         self.assertEqual(self.open().connect(address).info.address, address)
         self.sync({"w": random(8)}, {"w": random(8)})
 

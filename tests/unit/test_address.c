@@ -46,6 +46,7 @@ TEST(each_fault_is_named)
     static const char *const brackets[] = {"[", "[]", "[]:1", "[::1", "[::1]1", "[::1]]"};
     static const char *const characters[] = {"a b", "a/b", "a]", "a@b:1", "\x1b[2J", "n\xc3\xb6"};
 
+    assert_refused("20999", "is a port with no colon");
     for (size_t i = 0; i < GW_COUNT(ports); i++)
         assert_refused(ports[i], "has a port");
     for (size_t i = 0; i < GW_COUNT(brackets); i++)

@@ -283,6 +283,17 @@ static int check_descriptors(gw_node *node)
     return gw_fds_available(wanted) ? 0 : gw_fail_no_descriptors();
 }
 
+/* Names another service of the same kind, which is the first word, in case the name is mistyped. */
+static int refuse_service(const gw_node *node, const char *name)
+{
+    GW_EACH (struct gw_service, other, &node->services, link) {
+        if (strncmp(other->name, name, strcspn(name, " ")) == 0)
+            return gw_fail(-ENOENT, "it has no %s, but has a %s", GW_SHOWN(name),
+                           GW_SHOWN(other->name));
+    }
+    return gw_fail(-ENOENT, "it has no %s", GW_SHOWN(name));
+}
+
 static int find_service(gw_peer *peer, struct gw_reader *message)
 {
     char name[GW_MAX_NAME + 1] = "";
@@ -294,10 +305,11 @@ static int find_service(gw_peer *peer, struct gw_reader *message)
     memcpy(name, bytes, GW_MIN(length, GW_MAX_NAME));
     gw_lock(peer->node);
     struct gw_service *service = gw_service_named(peer->node, name);
+    int status = service ? 0 : refuse_service(peer->node, name);
     if (service)
         peer->events = &service->events;
     gw_unlock(peer->node);
-    return service ? 0 : gw_fail(-ENOENT, "it has no %s", GW_SHOWN(name));
+    return status;
 }
 
 int gw_on_hello(gw_peer *peer, struct gw_reader *message)

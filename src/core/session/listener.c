@@ -451,6 +451,13 @@ static int start_locked(gw_node *node, enum gw_port_kind kind, const int *fds, i
     return status;
 }
 
+/* The descriptors stay, since the control thread may be using them. */
+static void free_implied_port(const gw_node *node)
+{
+    for (int i = 0; i < SOCKETS_A_PORT; i++)
+        shutdown(sockets_of(node, GW_PORT_IMPLIED)[i].fd, SHUT_RDWR);
+}
+
 /* An address changes only under both mutexes, since a name may take long to resolve. */
 int gw_listener_start(gw_node *node, enum gw_port_kind kind, struct gw_host_port address)
 {
@@ -458,16 +465,17 @@ int gw_listener_start(gw_node *node, enum gw_port_kind kind, struct gw_host_port
     char text[GW_ADDRESS_SIZE];
     union gw_endpoint bound;
     struct gw_own_address own;
+    struct gw_host_port implied;
     int fds[SOCKETS_A_PORT];
     int status;
 
     gw_address_format(&address, text);
     pthread_mutex_lock(&node->setup);
-    /* That frees its port. The descriptor stays, since the control thread may be using it. */
-    if (kind == GW_PORT_ASKED_FOR && !listener->addresses[kind].text[0] &&
-        listener->addresses[GW_PORT_IMPLIED].text[0])
-        for (int i = 0; i < SOCKETS_A_PORT; i++)
-            shutdown(sockets_of(node, GW_PORT_IMPLIED)[i].fd, SHUT_RDWR);
+    const bool moves = kind == GW_PORT_ASKED_FOR && !listener->addresses[kind].text[0] &&
+                       !gw_address_parse(listener->addresses[GW_PORT_IMPLIED].text, &implied) &&
+                       implied.port > 0;
+    if (moves && implied.port == address.port)
+        free_implied_port(node);
     if (listener->addresses[kind].text[0]) {
         status =
             gw_fail(-EALREADY, "the node listens on %s already; listen once, and before a join",
@@ -484,6 +492,8 @@ int gw_listener_start(gw_node *node, enum gw_port_kind kind, struct gw_host_port
         status = start_locked(node, kind, fds, count, &own);
         gw_unlock(node);
     }
+    if (moves && status == 0)
+        free_implied_port(node);
     pthread_mutex_unlock(&node->setup);
     return status;
 }
