@@ -55,8 +55,11 @@ class Comparison:
         ways = {"peer memory": [f"{use}={index}"], "dmabuf": [f"{use}={index}", f"{use}_dmabuf"]}
         for host in self.pair.hosts:
             usage = host.run("bash", "-c", f"! type {tool} &>/dev/null || {tool} --help; true")
-            if "Usage" not in usage:
+            if not usage.strip():
                 raise Absent(f"{host.name} has no {tool}; its package is perftest")
+            if "Usage" not in usage:
+                cause = usage.strip().splitlines()[-1]
+                raise Absent(f"{tool} on {host.name} does not start: {cause}")
             if kind != "host" and f"{use}=" not in usage:
                 raise Absent(f"{tool} on {host.name} was built without {use}")
             if f"{use}_dmabuf" not in usage:

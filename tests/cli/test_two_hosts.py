@@ -161,6 +161,12 @@ class Perftest(Case):
             cause="ib_write_bw on here was built without --use_cuda",
         )
 
+    def test_one_that_does_not_start_is_not_called_missing(self):
+        (tool := self.folder / "ib_write_bw").write_text("#!/bin/sh\necho undefined symbol >&2")
+        tool.chmod(0o755)
+        cause = "ib_write_bw on here does not start: undefined symbol"
+        self.expect(self.rival("host", None).to_json(), problem="not run", cause=cause)
+
     def test_each_end_gets_its_own_port_and_gid_and_the_gpu(self):
         rival = self.rival("cuda:1", "--use_cuda=<id> --use_cuda_dmabuf")
         self.assertEqual(len(rival.tried), 4)
@@ -232,6 +238,11 @@ class Faults(Case):
 class Lab(Command):
     def test_the_whole_command(self):
         self.env |= STAND_IN | {"LD_LIBRARY_PATH": f"{BUILD}/fakes/verbs:{BUILD}/fakes/cuda"}
+        for tool in "ib_write_bw", "ib_read_bw":  # they need more of libmlx5 than the shim has
+            script = f'#!/bin/sh\nexec env -u LD_LIBRARY_PATH {shutil.which(tool)} "$@"\n'
+            (self.folder / tool).write_text(script)
+            (self.folder / tool).chmod(0o755)
+        self.env["PATH"] = f"{self.folder}:{self.env['PATH']}"
         process = self.two_hosts(
             "--sizes=4k,256k", "--depth=4", "--repeats=1", "--fault-size=512k", "--link-down=lab1"
         )
