@@ -3,10 +3,13 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <linux/fiemap.h>
+#include <linux/fs.h>
 #include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/vfs.h>
@@ -19,6 +22,7 @@
 #endif
 #define STATX_FORCE_SYNC_OF_FD 0x3000 /* AT_STATX_FORCE_SYNC | AT_EMPTY_PATH */
 #define STATX_ALL_OF_STAT 0x7ff       /* STATX_BASIC_STATS */
+#define OVERLAY_MAGIC 0x794c7630
 
 static const char *path_of(int fd, char *path, size_t size)
 {
@@ -37,6 +41,9 @@ static bool is_in_memory(int fd)
     struct statfs system;
     const uint32_t type = fstatfs(fd, &system) ? 0 : (uint32_t)system.f_type;
 
+    /* An overlay hides the type of its layers, but only files on a disk have extents. */
+    if (type == OVERLAY_MAGIC)
+        return ioctl(fd, FS_IOC_FIEMAP, &(struct fiemap){.fm_length = 1}) != 0;
     return type == TMPFS_MAGIC || type == RAMFS_MAGIC || type == HUGETLBFS_MAGIC;
 }
 

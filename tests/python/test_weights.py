@@ -6,6 +6,8 @@ import json
 import os
 import signal
 import struct
+import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -411,6 +413,27 @@ def save(path, tensors, **header):
     return path
 
 
+OVERLAY_ON_TMPFS = """mkdir t && mount -t tmpfs none t && cd t && mkdir lower upper work merged &&
+mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work none merged || exit 77
+cp ../model.safetensors merged && cd merged && exec "$@"
+"""
+WRITE_THROUGH_A_MAPPING = """
+import gpuwire, mmap, numpy, time
+with open("model.safetensors", "r+b") as file, gpuwire.Node() as node:
+    mapped, ours = mmap.mmap(file.fileno(), 0), numpy.zeros(64, "float32")
+    mapped[-1] = mapped[-1]
+    address = node.listen("127.0.0.1:0")
+    node.publisher("model").publish("model.safetensors")
+    time.sleep(0.02)  # a clock tick
+    mapped[-1] ^= 1
+    try:
+        gpuwire.Node().subscribe(address, "model", relay=False).pull({"w": ours})
+        print("whole" if (ours == 1).all() else "mixed")
+    except gpuwire.VerifyError:
+        print("refused")
+"""
+
+
 class Checkpoints(Weights):
     def setUp(self):
         super().setUp()
@@ -492,6 +515,23 @@ class Checkpoints(Weights):
         save(self.folder / "next", ours).replace(path)
         self.subscriber.pull(ours, timeout=LIMIT_S)
         self.assertSame(ours, self.theirs)
+
+    def write_through_a_mapping(self, *prefix):
+        save(self.folder / "model.safetensors", {"w": torch.ones(64)})
+        command = [*prefix, sys.executable, "-c", WRITE_THROUGH_A_MAPPING]
+        env = os.environ | {"GPUWIRE_KEY": "a key for this test"}
+        done = subprocess.run(
+            command, cwd=self.folder, env=env, capture_output=True, text=True, check=False
+        )
+        if done.returncode == 77 or done.stderr.startswith("unshare:"):
+            self.skipTest("this user may not mount an overlay")
+        self.assertIn(done.stdout.strip(), ("whole", "refused"), done.stderr)
+
+    def test_a_write_through_a_mapping_reaches_no_worker(self):
+        self.write_through_a_mapping()
+
+    def test_a_write_through_a_mapping_of_an_overlay_on_tmpfs_reaches_no_worker(self):
+        self.write_through_a_mapping("unshare", "-rm", "sh", "-c", OVERLAY_ON_TMPFS, "sh")
 
     def test_what_an_earlier_save_left_behind_is_not_served(self):
         self.save_sharded()
