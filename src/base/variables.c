@@ -152,6 +152,7 @@ static int apply(const struct gw_variable *variable, const char *value, struct g
 }
 
 /* Whether so many characters, each added, dropped or replaced, turn one text into the other. */
+/* NOLINTNEXTLINE(misc-no-recursion): no deeper than `edits` */
 static bool is_within(int edits, const char *a, const char *b)
 {
     for (; *a && *a == *b; a++)

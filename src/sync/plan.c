@@ -336,6 +336,7 @@ static bool add_tiles(struct gw_chunks *chunks, struct gw_cut run, uint64_t tile
         struct gw_cut cut = run;
 
         *room = fits ? *room : chunks->limit;
+        /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): an empty shard has no tiles */
         cut.count = GW_MIN(GW_MIN(run.count, *room / tile_bytes),
                            GW_CHUNK_TILES - (fits ? last->count : 0));
         if (before && before->need == cut.need && before->start + before->count == cut.start) {

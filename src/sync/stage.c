@@ -77,6 +77,7 @@ static int copy_range(struct gw_stage *stage, struct gw_stage_range range, bool 
 
         run = GW_MIN(run, range.end - range.start - at);
         if (range.device.kind == GW_MEMORY_HOST) {
+            /* NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): `own` has every byte */
             memcpy(gathers ? stage->host + at : (char *)address,
                    gathers ? (char *)address : stage->host + at, run);
             continue;

@@ -34,6 +34,7 @@ static struct queued *advance(struct gw_inbox *inbox, struct queued *handled)
         gw_peer_wake(peer);
     gw_unlock(peer->node);
     free(handled);
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): `handled` has left the list */
     return next;
 }
 

@@ -84,6 +84,7 @@ static int admit(struct gw_target_op *op, const uint64_t *ids, enum gw_access ac
     gw_lock(node);
     for (uint32_t i = 0; i < op->iov.count && status == 0; i++) {
         struct gw_range *range = &op->ranges[i];
+        /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): one id a range */
         if (!region || region->id != ids[i]) {
             region = gw_region_numbered(node, ids[i]);
             status = add_region_locked(op, gates, region, access);

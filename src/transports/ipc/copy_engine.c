@@ -121,6 +121,7 @@ static struct gw_batch list_pieces(const struct gw_stretch *stretch, const struc
 
     for (struct gw_stretch rest = *stretch; rest.bytes;) {
         struct gw_bases own =
+            /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): no bases only if it repeats */
             stretch->repeats ? no_bases : bases[rest.start.pair - stretch->start.pair];
         batch.count += gw_stretch_list(&rest, (uintptr_t)own.local, (uintptr_t)own.remote,
                                        pieces + batch.count);

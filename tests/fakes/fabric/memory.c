@@ -231,7 +231,7 @@ static int register_host(struct fid *fid, const void *memory, size_t length, uin
                               .offset = offset,
                               .requested_key = key,
                               .context = context};
-    return register_attr(fid, &attr, flags, out);
+    return flags & FAKE_MR_DMABUF ? -FI_EBADFLAGS : register_attr(fid, &attr, flags, out);
 }
 
 struct fi_ops_mr mr_ops = {.size = sizeof mr_ops, .reg = register_host, .regattr = register_attr};
