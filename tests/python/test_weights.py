@@ -2,9 +2,11 @@
 """Weight sync with PyTorch: on a GPU if there is one."""
 
 import asyncio
+import contextlib
 import json
 import os
 import signal
+import socket
 import struct
 import subprocess
 import sys
@@ -40,6 +42,21 @@ def nudge(tensor, share=0.01):
     """As an optimizer does: a few values move by a few units in the last place."""
     moves = torch.randint(1, 4, tensor.shape) * (torch.randint(0, 2, tensor.shape) * 2 - 1)
     tensor.view(torch.int16).add_((moves * (torch.rand(tensor.shape) < share)).to(DEVICE).short())
+
+
+def listening_ports():
+    ports = set()
+    for fd in map(int, os.listdir("/proc/self/fd")):
+        with (
+            contextlib.suppress(OSError),
+            socket.fromfd(fd, socket.AF_INET, socket.SOCK_STREAM) as each,
+        ):
+            family = each.getsockopt(socket.SOL_SOCKET, socket.SO_DOMAIN)
+            if family != socket.AF_UNIX and each.getsockopt(
+                socket.SOL_SOCKET, socket.SO_ACCEPTCONN
+            ):
+                ports.add(each.getsockname()[1])
+    return ports
 
 
 class Weights(Case):
@@ -274,6 +291,13 @@ class Versions(Weights):
         self.assertRaisesRegex(gpuwire.PeerError, "refused", self.open().connect, implied)
         self.assertEqual(self.open().connect(address).info.address, address)
         self.sync({"w": random(8)}, {"w": random(8)})
+
+    def test_a_worker_may_listen_on_its_relay_port_though_it_advertises_another(self):
+        before = listening_ports()
+        node = self.subscribe(advertise="127.0.0.1:1")._node
+        (port,) = listening_ports() - before
+        self.assertEqual(node.listen(f"127.0.0.1:{port}"), "127.0.0.1:1")
+        self.open().connect(f"127.0.0.1:{port}")
 
 
 class Deltas(Weights):

@@ -451,6 +451,14 @@ static int start_locked(gw_node *node, enum gw_port_kind kind, const int *fds, i
     return status;
 }
 
+/* The port that it is bound to, which need not be the one that it advertises. */
+static int implied_port(const gw_node *node)
+{
+    const union gw_endpoint bound = gw_socket_address(sockets_of(node, GW_PORT_IMPLIED)->fd);
+
+    return gw_endpoint_port(&bound);
+}
+
 /* The descriptors stay, since the control thread may be using them. */
 static void free_implied_port(const gw_node *node)
 {
@@ -465,16 +473,14 @@ int gw_listener_start(gw_node *node, enum gw_port_kind kind, struct gw_host_port
     char text[GW_ADDRESS_SIZE];
     union gw_endpoint bound;
     struct gw_own_address own;
-    struct gw_host_port implied;
     int fds[SOCKETS_A_PORT];
     int status;
 
     gw_address_format(&address, text);
     pthread_mutex_lock(&node->setup);
     const bool moves = kind == GW_PORT_ASKED_FOR && !listener->addresses[kind].text[0] &&
-                       !gw_address_parse(listener->addresses[GW_PORT_IMPLIED].text, &implied) &&
-                       implied.port > 0;
-    if (moves && implied.port == address.port)
+                       listener->addresses[GW_PORT_IMPLIED].text[0];
+    if (moves && implied_port(node) == address.port)
         free_implied_port(node);
     if (listener->addresses[kind].text[0]) {
         status =
