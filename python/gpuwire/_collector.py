@@ -7,6 +7,7 @@ import contextlib
 import gc
 import sys
 from collections.abc import Iterator
+from types import ModuleType
 from typing import Any
 
 from . import _native
@@ -25,13 +26,12 @@ def without_collections() -> Iterator[None]:
 
 
 @without_collections()
-def all_objects() -> list[Any]:
-    """Unlike gc.get_objects(), with those that gc.freeze() hides. vLLM and SGLang call that."""
-    objects = gc.get_objects()
+def instances_of(*kinds: type) -> list[Any]:
+    """With those that gc.freeze() hides from gc.get_objects(). vLLM and SGLang call that."""
+    found = _native.instances(gc, (*kinds, ModuleType), False)
     # Python 3.12 freezes a few objects by itself, but only gc.freeze() takes the module sys.
-    if not gc.get_freeze_count() or id(sys) in map(id, objects):
-        return objects
-    del objects
-    objects = _native.objects_with_frozen(gc)
+    if id(sys) in map(id, found) or not gc.get_freeze_count():
+        return [each for each in found if issubclass(type(each), kinds)]
+    found = _native.instances(gc, kinds, True)
     gc.collect(1)  # the others are all young again, and would make a later collection pause
-    return objects
+    return found

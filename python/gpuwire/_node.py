@@ -21,6 +21,7 @@ from ._events import Connected, Done, Event, Gone, Notification
 from ._handle import Closing
 from ._job import Job
 from ._memory import contiguous_memory
+from ._models import Models, models_of_tensor
 from ._names import Names
 from ._peer import Peer, await_connecting, finish_connecting
 from ._region import Access, Region, register
@@ -28,7 +29,6 @@ from ._request import describe_request
 from ._streams import CURRENT, NodeStreams
 from ._tensors import TensorSet
 from ._time import await_thread, deadline_ms, in_thread, slices
-from ._torch import Models
 from ._watcher import Watcher, wake
 from ._weights import Publisher, Subscriber
 
@@ -98,7 +98,7 @@ class Node(Closing):
         self._key = key
         self._streams = NodeStreams()
         self._names = Names()
-        # Behind its exposed sets. Unlike a WeakSet, it can be listed while another thread adds.
+        # Those that need `check`. Unlike a WeakSet, it can be listed while another thread adds.
         self._models: weakref.WeakValueDictionary[int, Models] = weakref.WeakValueDictionary()
         self._cut_off: set[_native.Handle] = set()  # by the program; their Gone is no surprise
         self._watcher = Watcher()
@@ -162,7 +162,9 @@ class Node(Closing):
     ) -> Region:
         """Takes any contiguous array, and keeps it alive. `device` is where it must be."""
         place = ANYWHERE if device is None else find_place(device)
-        return register(self, [contiguous_memory(memory)], readonly, place)
+        found = contiguous_memory(memory)
+        models = None if found.tensor is None else models_of_tensor(found.tensor)
+        return register(self, [found], readonly, place, models)
 
     def expose(
         self,

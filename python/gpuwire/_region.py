@@ -12,9 +12,10 @@ from ._devices import ANYWHERE, HOST, Place, place_name
 from ._errors import Error, refusal
 from ._handle import Child
 from ._memory import Memory, contiguous_memory
+from ._models import Models
 from ._streams import CURRENT, NO_ORDER, Order, gpu_place, resolve
 from ._time import while_busy
-from ._torch import TENSORS_A_REGION, Anchor, Models, pinned_for
+from ._torch import TENSORS_A_REGION, Anchor, pinned_for
 
 if TYPE_CHECKING:
     from ._node import Node
@@ -115,6 +116,8 @@ def register(
     where, guards = (start, end - start, place), tuple(sorted(anchor.guards)) if anchor else ()
     region = Region(node, _native.register(node._handle, *where, readonly, kept, guards))
     region._readonly, region._start = readonly, start
+    if models and models.unwatched:
+        node._models[id(models)] = models
     if region._place != HOST:
         gpu = region._place
     elif memory.on_device:

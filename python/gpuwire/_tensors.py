@@ -18,11 +18,11 @@ from ._errors import BusyError, Error, NotFoundError, StaleError, make_error, re
 from ._handle import Closing
 from ._manifest import Manifest
 from ._memory import Memory, strided_memory
+from ._models import Models, models_of_set
 from ._overlap import Copy, find_shared, pack_positions
 from ._region import Access, Region, common_order, neighbours, register
 from ._remote import Remote, SegmentList
 from ._request import Request, TransferOptions
-from ._torch import Models
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -125,8 +125,7 @@ class TensorSet(Closing):
         # New each time, so that a peer never mixes two sets that had the same name.
         prefix = f"tensors/{os.urandom(8).hex()}"
         memories = _describe(tensors)
-        models = Models(tensors.values())
-        self._node._models[id(models)] = models
+        models = models_of_set(tensors.values())
         places = dict.fromkeys(memories, (0, 0))
         for index, (region, names) in enumerate(_register(self._node, memories, models)):
             self._regions.append(region)
@@ -268,14 +267,14 @@ class RemoteTensors(Closing):
     def prepare(self, tensors: Mapping[str, object]) -> TensorList:
         """Checks and registers the tensors once, for many posts."""
         flat = flatten(tensors)
-        return self._prepare(flat, Models(flat.values()), (False, True))
+        return self._prepare(flat, models_of_set(flat.values()), (False, True))
 
     def put(self, tensors: Mapping[str, object], **options: Unpack[TransferOptions]) -> Request:
-        with self._prepare(flatten(tensors), Models(()), (True,)) as prepared:
+        with self._prepare(flatten(tensors), Models(), (True,)) as prepared:
             return prepared.put(**options)
 
     def get(self, tensors: Mapping[str, object], **options: Unpack[TransferOptions]) -> Request:
-        with self._prepare(flatten(tensors), Models(()), (False,)) as prepared:
+        with self._prepare(flatten(tensors), Models(), (False,)) as prepared:
             return prepared.get(**options)
 
     def close(self) -> None:
@@ -341,4 +340,4 @@ class TensorList(Closing):
         for prepared in self._by_way.values():
             if isinstance(prepared, SegmentList):
                 prepared.close()
-        self._models = Models(())
+        self._models = Models()

@@ -11,19 +11,16 @@ from __future__ import annotations
 import ctypes
 import errno
 import functools
-import operator
 import os
 import sys
 import weakref
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 from . import _native
-from ._collector import all_objects
 from ._errors import BusyError, make_error, refusal
 
-Start = tuple[int, int]  # a tensor's storage, and its offset there
-
+_USE_COUNT = 8  # its offset in a TensorImpl or StorageImpl, after the pointer to the vtable
 _SHARING_METHODS = ("_share_fd_cpu_", "_share_filename_cpu_")
 _MOST_FOLLOWED = 3
 # A tensor has a guard for its storage, and two for each tensor that is followed for it.
@@ -70,120 +67,41 @@ def _fields() -> Fields:
     )
 
 
-def _start(tensor: Any) -> Start:
+def address_of(tensor: Any) -> int:
+    """Unlike data_ptr(), it never raises. It is 0 for a tensor with no memory, and for others."""
+    if not hasattr(type(tensor), "_cdata"):
+        return 0
     fields = _fields()
-    return _word(tensor._cdata + fields.storage), _word(tensor._cdata + fields.storage_offset)
+    if not (storage := _word(tensor._cdata + fields.storage)):
+        return 0
+    offset: int = _word(tensor._cdata + fields.storage_offset) * tensor.element_size()
+    return (data := _word(storage + fields.data)) and data + offset
 
 
-class Models:
-    """Finds the parameters and buffers behind a state_dict, and notices when a module replaces one.
-
-    A state_dict holds detached tensors, which stay behind when model.to() moves the model. Nothing
-    leads from them to the model, so the garbage collector's lists are searched.
-    """
-
-    def __init__(self, tensors: Iterable[Any]) -> None:
-        self.originals: dict[Start, list[Any]] = {}
-        self._replaced = ctypes.c_uint64(0)
-        self.guard = ctypes.addressof(self._replaced)
-        self._holders: list[dict[str, Any]] = []
-        self._names: list[str] = []
-        self._held: list[Any] = []
-        self._places: dict[tuple[int, str], Any] = {}  # the same, by the holder's id and the name
-        torch = sys.modules.get("torch")
-        if torch and (given := [each for each in tensors if isinstance(each, torch.Tensor)]):
-            with torch._C.DisableTorchFunction():
-                self._search(torch.nn, given)
-            if self._held:
-                watching = _watching_modules()
-                watching.add(weakref.ref(self, watching.discard))
-
-    def _search(self, nn: Any, given: list[Any]) -> None:
-        objects = all_objects()
-        wanted = (nn.Parameter, nn.Module)
-        kinds = {kind for kind in set(map(type, objects)) if issubclass(kind, wanted)}
-        if not kinds:
-            return
-        starts = set(map(_start, given))
-        for each in [each for each in objects if type(each) in kinds]:
-            if isinstance(each, nn.Parameter):
-                if _start(each) in starts:
-                    self._follow(each)
-                continue
-            for holder in _holders_of(each):
-                for name, tensor in list(holder.items()):
-                    if hasattr(tensor, "_cdata") and _start(tensor) in starts:
-                        self._holders.append(holder)
-                        self._names.append(name)
-                        self._held.append(tensor)
-                        self._places[id(holder), name] = tensor
-                        self._follow(tensor)
-
-    def _follow(self, tensor: Any) -> None:
-        known = self.originals.setdefault(_start(tensor), [])
-        if id(tensor) not in map(id, known):
-            known.append(tensor)
-
-    def check(self) -> None:
-        """Finds what no hook reports, such as a write to a module's _parameters."""
-        now = map(dict.get, self._holders, self._names)
-        if not all(map(operator.is_, now, self._held)):
-            self._replaced.value = 1
+def addresses_of(tensor: Any) -> set[int]:
+    """Its own and its base's: where the parameter starts, if it is a view of one."""
+    return {address_of(tensor), address_of(tensor._base)} - {0}
 
 
-def _holders_of(module: Any) -> list[dict[str, Any]]:
-    holders = vars(module).get("_parameters"), vars(module).get("_buffers")
-    return [holder for holder in holders if isinstance(holder, dict)]
+def may_have_alias(tensor: Any) -> bool:
+    """False if its storage belongs only to a plain tensor and that tensor's views."""
+
+    def uses(start: int) -> int:
+        return ctypes.c_uint32.from_address(start + _USE_COUNT).value
+
+    base = tensor if tensor._base is None else tensor._base
+    if isinstance(base, sys.modules["torch"].nn.Parameter):
+        return True
+    # A view has a use of its base and one of the storage, and so have their Python objects. Views
+    # that inference_mode makes have no base.
+    storage = base.untyped_storage()
+    return uses(storage._cdata) > uses(base._cdata) + 1 and not base.is_inference()
 
 
-@functools.lru_cache(maxsize=None)
-def _watching_modules() -> set[weakref.ref[Models]]:
-    """Those in the set go stale when a module replaces a tensor of theirs, or its submodule."""
-    watching: set[weakref.ref[Models]] = set()
-    torch = sys.modules["torch"]
-    modules, apply = torch.nn.modules.module, torch.nn.Module._apply
-    is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
-
-    def watched() -> list[Models]:
-        return [models for reference in watching.copy() if (models := reference())]
-
-    def tensors_of(module: Any) -> set[int]:
-        return (
-            set() if module is None else {*map(id, module.parameters()), *map(id, module.buffers())}
-        )
-
-    def on_submodule(parent: Any, name: str, new: Any) -> None:
-        """A new one that wraps the old one drops nothing."""
-        old = vars(parent).get("_modules", {}).get(name)
-        if old is not None and (dropped := tensors_of(old) - tensors_of(new)):
-            for models in watched():
-                if not dropped.isdisjoint(map(id, models._held)):
-                    models._replaced.value = 1
-
-    def on_tensor(module: Any, name: str, new: Any) -> None:
-        if is_compiling():  # torch.compile cannot trace the rest
-            return
-        for models in watched():
-            for holder in _holders_of(module):
-                if models._places.get((id(holder), name), new) is not new:
-                    models._replaced.value = 1
-
-    @functools.wraps(apply)
-    def apply_and_report(module: Any, *arguments: Any, **options: Any) -> Any:
-        """model.to() and its like replace buffers without calling a hook."""
-        try:
-            return apply(module, *arguments, **options)
-        finally:
-            for holder in _holders_of(module) if watching else ():
-                for name, tensor in list(holder.items()):
-                    on_tensor(module, name, tensor)
-
-    torch.nn.Module._apply = apply_and_report
-    if hasattr(modules, "register_module_module_registration_hook"):  # since PyTorch 2.0
-        modules.register_module_module_registration_hook(on_submodule)
-        modules.register_module_parameter_registration_hook(on_tensor)
-        modules.register_module_buffer_registration_hook(on_tensor)
-    return watching
+def shares_storage(tensor: Any, others: Sequence[Any]) -> bool:
+    offset = _fields().storage
+    words = map(ctypes.c_uint64.from_address, [each._cdata + offset for each in others])
+    return _word(tensor._cdata + offset) in [word.value for word in words]
 
 
 class _Hold(list[None]):
@@ -208,13 +126,20 @@ class _Hold(list[None]):
         return self.refuse("resize_", *arguments)
 
 
+class Followed(Protocol):
+    """The tensors of modules that share memory with registered ones."""
+
+    originals: dict[int, list[Any]]  # by address
+    guard: int  # the address of a word that changes when a module replaces one
+
+
 class Anchor:
     """Lives as long as a region. Meanwhile whatever would free its tensors' memory raises.
 
     A set may have a million tensors, so this makes as few objects for each as it can.
     """
 
-    def __init__(self, models: Models | None) -> None:
+    def __init__(self, models: Followed | None) -> None:
         self._holds: list[_Hold] = []
         self._kept: list[object] = [models]
         self._originals = models.originals if models else {}
@@ -225,11 +150,10 @@ class Anchor:
         fields, storage = self._fields, tensor.untyped_storage()
         if end > storage.data_ptr() + storage.nbytes():
             raise refusal(f"the tensor reaches past its storage of {storage.nbytes()} bytes")
-        followed = [tensor]
-        if self._originals:
-            followed += self._originals.get(_start(tensor), ())
-        if (base := tensor._base) is not None:
-            followed.append(base)
+        followed = [tensor] if (base := tensor._base) is None else [tensor, base]
+        for address in addresses_of(tensor) if self._originals else ():
+            originals = self._originals.get(address, ())
+            followed += [each for each in originals if each is not tensor and each is not base]
         for each in followed[:_MOST_FOLLOWED]:
             # torch.utils.swap_tensors refuses a tensor that has a weak reference.
             self._kept += each, weakref.ref(each)

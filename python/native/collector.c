@@ -24,17 +24,10 @@ static bool call(PyObject *gc, const char *function)
     return result != NULL;
 }
 
-/*
- * gc.get_objects() with the frozen ones too. Only what was frozen is frozen afterwards. This is in
- * C so that no other thread makes an object between the steps.
- */
-DEFINE(objects_with_frozen)
+/* gc.get_objects() with the frozen ones too. Only what was frozen is frozen afterwards. */
+static PyObject *objects_with_frozen(PyObject *gc)
 {
-    PyObject *gc;
     PyObject *all = NULL;
-
-    if (!PyArg_ParseTuple(arguments, "O", &gc))
-        return NULL;
     PyObject *unfrozen = PyObject_CallMethod(gc, "get_objects", NULL);
     if (unfrozen && call(gc, "unfreeze")) {
         all = PyObject_CallMethod(gc, "get_objects", NULL);
@@ -47,4 +40,34 @@ DEFINE(objects_with_frozen)
     return all;
 }
 
-PyMethodDef collector_functions[] = {FUNCTION(objects_with_frozen), {0}};
+static bool is_of(PyObject *object, PyObject *kinds)
+{
+    for (Py_ssize_t i = 0; i < PyTuple_Size(kinds); i++)
+        if (PyType_IsSubtype(Py_TYPE(object), (PyTypeObject *)PyTuple_GetItem(kinds, i)))
+            return true;
+    return false;
+}
+
+/*
+ * This is in C so that no other thread runs meanwhile. One that is filling a tuple would fail,
+ * because the list of all objects refers to it.
+ */
+DEFINE(instances)
+{
+    PyObject *gc;
+    PyObject *kinds;
+    int with_frozen;
+
+    if (!PyArg_ParseTuple(arguments, "OO!p", &gc, &PyTuple_Type, &kinds, &with_frozen))
+        return NULL;
+    PyObject *all =
+        with_frozen ? objects_with_frozen(gc) : PyObject_CallMethod(gc, "get_objects", NULL);
+    PyObject *found = all ? PyList_New(0) : NULL;
+    for (Py_ssize_t i = 0; found && i < PyList_Size(all); i++)
+        if (is_of(PyList_GetItem(all, i), kinds) && PyList_Append(found, PyList_GetItem(all, i)))
+            Py_CLEAR(found);
+    Py_XDECREF(all);
+    return found;
+}
+
+PyMethodDef collector_functions[] = {FUNCTION(instances), {0}};

@@ -95,10 +95,11 @@ static bool add_contents(PyObject *module)
         CONSTANT(LOG_INFO),     CONSTANT(LOG_DEBUG),       CONSTANT(MAX_DIMENSIONS),
         CONSTANT(MAX_BLOCKS),   CONSTANT(PLAINTEXT),       CONSTANT(MAX_GUARDS),
     };
-    PyMethodDef *const tables[] = {handle_functions,  array_functions,   device_functions,
-                                   log_functions,     node_functions,    peer_functions,
-                                   region_functions,  request_functions, post_functions,
-                                   prepare_functions, weight_functions,  collector_functions};
+    PyMethodDef *const tables[] = {handle_functions,      array_functions,   device_functions,
+                                   log_functions,         node_functions,    peer_functions,
+                                   region_functions,      request_functions, post_functions,
+                                   prepare_functions,     weight_functions,  collector_functions,
+                                   dict_watcher_functions};
 
     for (size_t i = 0; i < sizeof constants / sizeof *constants; i++)
         if (PyModule_AddIntConstant(module, constants[i].name, constants[i].value) < 0)

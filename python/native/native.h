@@ -16,6 +16,7 @@
 extern PyMethodDef array_functions[];
 extern PyMethodDef collector_functions[];
 extern PyMethodDef device_functions[];
+extern PyMethodDef dict_watcher_functions[];
 extern PyMethodDef log_functions[];
 extern PyMethodDef node_functions[];
 extern PyMethodDef peer_functions[];

@@ -15,11 +15,16 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "python"))
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 import framework_cases  # noqa: E402
+import model_cases  # noqa: E402
 
 import gpuwire  # noqa: E402
 
 LONG_KERNEL_CYCLES = 400_000_000  # a fifth of a second or so
 SIZE = 1 << 20
+
+
+class PyTorchModels(model_cases.ModelCases):
+    device = "cuda"
 
 
 class PyTorch(framework_cases.TorchCases):

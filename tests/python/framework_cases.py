@@ -12,7 +12,7 @@ import warnings
 import weakref
 from multiprocessing.reduction import ForkingPickler
 
-from support import LIMIT_S, Case, noise, wait_for
+from support import Case, noise, wait_for
 
 import gpuwire
 
@@ -101,7 +101,7 @@ class ArrayCases(Case):
         self.assertEqual(list(near), [3, 5, 7, 0, 1, 2, 6, 7])
 
 
-class TorchCases(Case):
+class TorchCase(Case):
     device = "cpu"
 
     def setUp(self):
@@ -114,6 +114,20 @@ class TorchCases(Case):
     def bytes_of(self, tensor):
         return bytes(tensor.detach().reshape(-1).view(self.torch.uint8).tolist())
 
+    def stale(self, request, *arguments):
+        """A peer on this host reaches the memory unseen, and finds out within a moment."""
+
+        def raises():
+            try:
+                request(*arguments).wait()
+            except gpuwire.StaleError as error:
+                return "moved" in str(error)
+            return False
+
+        wait_for(raises)
+
+
+class TorchCases(TorchCase):
     def test_every_type_and_rank_crosses_in_a_set(self):
         torch = self.torch
         types = ("bfloat16", "float16", "float8_e4m3fn", "float8_e5m2", "int64", "complex64")
@@ -197,18 +211,6 @@ class TorchCases(Case):
         self.offer(far.untyped_storage()).get(near.untyped_storage()).wait()
         self.assertTrue(self.torch.equal(near, far))
 
-    def stale(self, request, *arguments):
-        """A peer on this host reaches the memory unseen, and finds out within a moment."""
-
-        def raises():
-            try:
-                request(*arguments).wait()
-            except gpuwire.StaleError as error:
-                return "moved" in str(error)
-            return False
-
-        wait_for(raises)
-
     def test_a_tensor_that_leaves_its_memory_goes_stale(self):
         for move in (
             lambda tensor: setattr(tensor, "data", self.random(1 << 20, 2)),
@@ -227,40 +229,6 @@ class TorchCases(Case):
             self.assertIsNotNone(alive())
             self.region.close()
             self.assertIsNone(alive())
-
-    def test_a_model_that_was_offloaded_is_neither_served_nor_filled(self):
-        torch = self.torch
-        for transport in ("local", "tcp"):
-            self.pair(transport=transport)
-            back = self.owner.next_event().peer
-            for number, weights in enumerate(
-                (torch.nn.Module.state_dict, lambda model: dict(model.named_parameters()))
-            ):
-                trainer, worker = (torch.nn.Linear(4, 4, device=self.device) for _ in range(2))
-                self.owner.expose_tensors(f"model{number}", weights(trainer))
-                remote = self.peer.lookup_tensors(f"model{number}")
-                prepared = remote.prepare(weights(worker))
-                prepared.get().wait()
-                self.assertTrue(torch.equal(trainer.weight, worker.weight))
-
-                worker.double().float()
-                self.assertRaisesRegex(gpuwire.StaleError, "moved", prepared.get)
-                remote.get(weights(worker)).wait()
-                trainer.double().float()
-                back.notify(b"pull")
-                self.node.next_notification(LIMIT_S)
-                with self.assertRaisesRegex(gpuwire.StaleError, "moved"):
-                    remote.get(weights(worker)).wait()
-                self.assertRaises(gpuwire.StaleError, self.peer.lookup_tensors, f"model{number}")
-
-    def test_a_state_dict_outlives_its_model(self):
-        model = self.torch.nn.Linear(4, 4, device=self.device)
-        expected, near = model.weight.detach().clone(), self.torch.zeros(4, 4, device=self.device)
-        self.owner.expose_tensors("model", model.state_dict())
-        del model
-        gc.collect()
-        self.peer.lookup_tensors("model").get({"weight": near}).wait()
-        self.assertTrue(self.torch.equal(near, expected))
 
     def test_registered_memory_cannot_be_freed_until_its_regions_are_closed(self):
         tensor = self.random(4096).clone()
@@ -299,75 +267,6 @@ class TorchCases(Case):
             self.assertRaises(gpuwire.BusyError, tensor.share_memory_)
         self.assertRaisesRegex(RuntimeError, "not resizable", tensor.resize_, 1 << 20)
 
-    def test_a_set_goes_stale_however_its_model_leaves_it(self):
-        torch = self.torch
-
-        def make():
-            model, flat = torch.nn.Linear(4, 4, bias=False), torch.zeros(32, device=self.device)
-            model.weight.data = flat[:16].view(4, 4)
-            model.register_buffer("steps", torch.zeros(4, device=self.device))
-            return model, flat
-
-        for index, leave in enumerate(
-            (
-                lambda model, flat: setattr(model.weight, "data", flat[16:].view(4, 4)),
-                lambda model, _: model.load_state_dict(make()[0].state_dict(), assign=True),
-                lambda model, _: model.to("meta").to_empty(device=self.device),
-                lambda model, _: setattr(model, "steps", model.steps + 1),
-                lambda model, _: setattr(model, "steps", torch.nn.Parameter(model.steps + 1)),
-                lambda model, _: setattr(model.steps, "data", model.steps + 1),
-                lambda model, _: model._apply(lambda each: each if each.ndim > 1 else each + 1),
-            )
-        ):
-            far, near = make(), make()
-            self.owner.expose_tensors(str(index), far[0].state_dict())
-            published = self.peer.lookup_tensors(str(index))
-            pulled = published.prepare(near[0].state_dict())
-            pulled.get().wait()
-            leave(*near)
-            with self.subTest(index, side="near"), self.assertRaises(gpuwire.StaleError):
-                pulled.get().wait()
-            leave(*far)
-            with self.subTest(index, side="far"):
-                self.assertRaises(gpuwire.StaleError, self.peer.lookup_tensors, str(index))
-                self.stale(published.get, make()[0].state_dict())
-
-    def test_a_change_behind_a_modules_back_is_found_at_a_notify(self):
-        model = self.torch.nn.Linear(4, 4, device=self.device)
-        self.owner.expose_tensors("set", model.state_dict())
-        model._parameters["bias"] = None
-        self.owner.next_event(LIMIT_S).peer.notify().wait()
-        self.assertRaises(gpuwire.StaleError, self.peer.lookup_tensors, "set")
-
-    def test_using_a_model_leaves_its_set_fresh(self):
-        torch = self.torch
-
-        class Counter(torch.nn.BatchNorm1d):
-            def forward(self, batch):
-                self.running_mean += 1
-                return batch * self.weight
-
-        model, batch = Counter(4, device=self.device), torch.ones(2, 4, device=self.device)
-        self.owner.expose_tensors("set", model.state_dict())
-        model.to(self.device).load_state_dict(model.state_dict())
-        model.register_buffer("another", batch)
-        model(batch)
-        torch.compile(model, backend="eager", fullgraph=True)(batch)
-        torch.func.functional_call(model, {"weight": batch[0]}, batch)
-        self.peer.lookup_tensors("set").get({"running_mean": batch[0]}).wait()
-        self.assertEqual(batch[0].tolist(), [3] * 4)
-
-    def test_a_set_finds_a_frozen_model(self):
-        far, near = (self.torch.nn.Linear(4, 4, device=self.device) for _ in range(2))
-        gc.freeze()
-        self.addCleanup(gc.unfreeze)
-        self.owner.expose_tensors("set", far.state_dict())
-        pulled = self.peer.lookup_tensors("set").prepare(near.state_dict())
-        near.double()
-        self.assertRaises(gpuwire.StaleError, pulled.get)
-        far.double()
-        self.assertRaises(gpuwire.StaleError, self.peer.lookup_tensors, "set")
-
     def test_a_tensor_that_refers_to_its_region_is_freed(self):
         tensor = self.torch.zeros(8, device=self.device)
         tensor.region, storage = self.node.register(tensor), tensor.untyped_storage()
@@ -376,17 +275,6 @@ class TorchCases(Case):
         gc.collect()
         self.assertIsNone(alive())
         storage.resize_(0)
-
-    def test_a_set_goes_stale_when_a_submodule_is_replaced_but_not_when_it_is_wrapped(self):
-        nn = self.torch.nn
-        far, near = (nn.Sequential(nn.Linear(4, 4, device=self.device)) for _ in range(2))
-        self.owner.expose_tensors("set", far.state_dict())
-        pulled = self.peer.lookup_tensors("set").prepare(near.state_dict())
-        near[0] = nn.Sequential(near[0])
-        pulled.get().wait()
-        self.assertTrue(self.torch.equal(near[0][0].weight, far[0].weight))
-        near[0] = nn.Linear(4, 4, device=self.device)
-        self.assertRaises(gpuwire.StaleError, pulled.get)
 
     def test_views_that_overlap_at_the_destination_must_overlap_alike_at_the_source(self):
         def views(fused):

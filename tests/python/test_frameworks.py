@@ -2,6 +2,7 @@
 """The frameworks on the CPU. tests/gpu/test_python.py has them on a GPU."""
 
 import framework_cases
+import model_cases
 
 import gpuwire
 
@@ -60,6 +61,10 @@ class NumPy(framework_cases.ArrayCases):
 
 
 class PyTorch(framework_cases.TorchCases):
+    pass
+
+
+class PyTorchModels(model_cases.ModelCases):
     pass
 
 

@@ -66,14 +66,14 @@ class Lifetime(Case):
     def test_frozen_objects_are_listed_and_nothing_else_is_frozen(self):
         script = """
             import weakref
-            from gpuwire._collector import all_objects
+            from gpuwire._collector import instances_of
             class Cycle:
                 def __init__(self):
                     self.itself = self
             old = Cycle()
             gc.freeze()
             new = Cycle()
-            print(sum(type(each) is Cycle for each in all_objects()), gc.isenabled())
+            print(len(instances_of(Cycle)), gc.isenabled())
             alive = weakref.ref(old), weakref.ref(new)
             del old, new
             gc.collect()

@@ -125,6 +125,15 @@ class Worker:
         self.storage = weakref.ref(tensor.untyped_storage())
         return tensor, tensor.t()
 
+    @ray.method(tensor_transport="gpuwire")
+    def send_weight(self):
+        self.model = torch.nn.Linear(10, 1, device=DEVICE)
+        self.model.weight.data.copy_(ten())
+        return self.model.weight.data
+
+    def move_model(self):
+        self.model.double()
+
     def holds_watched(self):
         gc.collect()
         return self.storage() is not None
@@ -192,6 +201,11 @@ class Transport(unittest.TestCase):
         ray.experimental.set_target_for_ref(ref, [target])
         self.assertIs(get(ref), target)
         self.assertEqual(total(target), 45)
+
+    def test_an_object_outlasts_a_move_of_its_model(self):
+        ref = self.source.send_weight.remote()
+        get(self.source.move_model.remote())
+        self.assertEqual(get(self.far.apply.remote(total, ref)), 45)
 
     def test_dropping_the_reference_frees_the_memory(self):
         ref = self.source.send_watched.remote()

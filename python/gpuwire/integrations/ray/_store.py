@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Sequence
 
 import gpuwire
+from gpuwire._region import as_region
 
 from .._path_log import PathLog
 
@@ -75,7 +76,9 @@ class Store:
                 regions: list[gpuwire.Region] = []
                 try:
                     for index, array in enumerate(arrays):
-                        regions.append(self._node.expose(f"{object_id}/{index}", array))
+                        # Unlike `register`, it follows no model: an object outlasts model.to().
+                        regions.append(as_region(self._node, array))
+                        regions[-1].expose(f"{object_id}/{index}")
                 except BaseException:
                     _close(regions, math.inf)
                     raise

@@ -1,0 +1,81 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * Watches the dicts in which PyTorch's modules keep their tensors and submodules, for _models.py.
+ * This is in C because a dict watcher must run no Python code.
+ */
+#include "native.h"
+
+#include <dlfcn.h>
+
+/* PyDict_WatchEvent. Watchers came with Python 3.12, and are not in the stable ABI. */
+enum event { ADDED, MODIFIED, DELETED, CLONED, CLEARED, DEALLOCATED };
+typedef int watcher_function(enum event event, PyObject *dict, PyObject *key, PyObject *value);
+
+static int (*start_watching)(int watcher, PyObject *dict);
+static int watcher;
+static PyObject *expected;        /* _expected of _models.py */
+static PyObject *ignored_globals; /* of the code whose writes are temporary */
+
+static void set_guards(PyObject *guards, PyObject *value)
+{
+    PyObject *address;
+    PyObject *pair;
+
+    for (Py_ssize_t at = 0; guards && PyDict_Next(guards, &at, &address, &pair);)
+        if (PyLong_AsVoidPtr(PyTuple_GetItem(pair, 0)) != value)
+            __atomic_store_n((uint64_t *)PyLong_AsVoidPtr(address), 1, __ATOMIC_RELAXED);
+}
+
+/* The collector clears the dicts of a model that was dropped, which leaves its tensors valid. */
+static int on_event(enum event event, PyObject *dict, PyObject *key, PyObject *value)
+{
+    PyObject *error[3];
+    PyObject *guards;
+
+    if (event == CLEARED || (event != DEALLOCATED && PyEval_GetGlobals() == ignored_globals))
+        return 0;
+    PyErr_Fetch(&error[0], &error[1], &error[2]);
+    PyObject *id = PyLong_FromVoidPtr(dict);
+    PyObject *names = id ? PyDict_GetItem(expected, id) : NULL;
+    if (names && event == DEALLOCATED)
+        PyDict_DelItem(expected, id);
+    else if (names && event == CLONED) /* an empty dict takes all the items of `key` */
+        for (Py_ssize_t at = 0; PyDict_Next(names, &at, &value, &guards);)
+            set_guards(guards, PyDict_GetItem(key, value));
+    else if (names)
+        set_guards(PyDict_GetItem(names, key), value);
+    Py_XDECREF(id);
+    PyErr_Restore(error[0], error[1], error[2]);
+    return 0;
+}
+
+/* False if this Python has no dict watchers, or none left. */
+DEFINE(add_dict_watcher)
+{
+    int (*add)(watcher_function *) = NULL;
+    PyObject *table;
+    PyObject *globals;
+
+    if (!PyArg_ParseTuple(arguments, "O!O", &PyDict_Type, &table, &globals))
+        return NULL;
+    Py_INCREF(table);
+    Py_INCREF(globals);
+    expected = table;
+    ignored_globals = globals;
+    *(void **)&add = dlsym(RTLD_DEFAULT, "PyDict_AddWatcher");
+    *(void **)&start_watching = dlsym(RTLD_DEFAULT, "PyDict_Watch");
+    watcher = add ? add(on_event) : -1;
+    PyErr_Clear();
+    return PyBool_FromLong(watcher >= 0);
+}
+
+DEFINE(watch_dict)
+{
+    PyObject *dict;
+
+    if (!PyArg_ParseTuple(arguments, "O", &dict) || start_watching(watcher, dict) < 0)
+        return NULL;
+    return Py_BuildValue("");
+}
+
+PyMethodDef dict_watcher_functions[] = {FUNCTION(add_dict_watcher), FUNCTION(watch_dict), {0}};

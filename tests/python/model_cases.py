@@ -1,0 +1,250 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Regions and sets follow the PyTorch modules that hold their tensors. Others choose the device."""
+
+import collections
+import copy
+import gc
+import itertools
+import sys
+import weakref
+from operator import setitem
+from unittest import mock
+
+from framework_cases import TorchCase
+from support import LIMIT_S
+
+import gpuwire
+from gpuwire._models import _guards_of
+from gpuwire._module_index import ModuleIndex
+
+WATCHES_DICTS = sys.version_info >= (3, 12)
+
+
+class ModelCases(TorchCase):
+    def test_a_model_that_was_offloaded_is_neither_served_nor_filled(self):
+        torch = self.torch
+        for transport in ("local", "tcp"):
+            self.pair(transport=transport)
+            back = self.owner.next_event().peer
+            for number, weights in enumerate(
+                (torch.nn.Module.state_dict, lambda model: dict(model.named_parameters()))
+            ):
+                trainer, worker = (torch.nn.Linear(4, 4, device=self.device) for _ in range(2))
+                self.owner.expose_tensors(f"model{number}", weights(trainer))
+                remote = self.peer.lookup_tensors(f"model{number}")
+                prepared = remote.prepare(weights(worker))
+                prepared.get().wait()
+                self.assertTrue(torch.equal(trainer.weight, worker.weight))
+
+                worker.double().float()
+                self.assertRaisesRegex(gpuwire.StaleError, "moved", prepared.get)
+                remote.get(weights(worker)).wait()
+                trainer.double().float()
+                back.notify(b"pull")
+                self.node.next_notification(LIMIT_S)
+                with self.assertRaisesRegex(gpuwire.StaleError, "moved"):
+                    remote.get(weights(worker)).wait()
+                self.assertRaises(gpuwire.StaleError, self.peer.lookup_tensors, f"model{number}")
+
+    def test_a_state_dict_outlives_its_model(self):
+        model = self.torch.nn.Linear(4, 4, device=self.device)
+        expected, near = model.weight.detach().clone(), self.torch.zeros(4, 4, device=self.device)
+        self.owner.expose_tensors("model", model.state_dict())
+        del model
+        gc.collect()
+        self.peer.lookup_tensors("model").get({"weight": near}).wait()
+        self.assertTrue(self.torch.equal(near, expected))
+
+    def test_a_set_goes_stale_however_its_model_leaves_it(self):
+        torch = self.torch
+
+        def make():
+            model, flat = torch.nn.Linear(4, 4, bias=False), torch.zeros(32, device=self.device)
+            model.weight.data = flat[:16].view(4, 4)
+            model.register_buffer("steps", torch.zeros(4, device=self.device))
+            return model, flat
+
+        for index, leave in enumerate(
+            (
+                lambda model, flat: setattr(model.weight, "data", flat[16:].view(4, 4)),
+                lambda model, _: model.load_state_dict(make()[0].state_dict(), assign=True),
+                lambda model, _: model.to("meta").to_empty(device=self.device),
+                lambda model, _: setattr(model, "steps", model.steps + 1),
+                lambda model, _: setattr(model, "steps", torch.nn.Parameter(model.steps + 1)),
+                lambda model, _: setattr(model.steps, "data", model.steps + 1),
+                lambda model, _: model._apply(lambda each: each if each.ndim > 1 else each + 1),
+            )
+        ):
+            far, near = make(), make()
+            self.owner.expose_tensors(str(index), far[0].state_dict())
+            published = self.peer.lookup_tensors(str(index))
+            pulled = published.prepare(near[0].state_dict())
+            pulled.get().wait()
+            leave(*near)
+            with self.subTest(index, side="near"), self.assertRaises(gpuwire.StaleError):
+                pulled.get().wait()
+            leave(*far)
+            with self.subTest(index, side="far"):
+                self.assertRaises(gpuwire.StaleError, self.peer.lookup_tensors, str(index))
+                self.stale(published.get, make()[0].state_dict())
+
+    def test_using_a_model_leaves_its_set_fresh(self):
+        torch = self.torch
+
+        class Counter(torch.nn.BatchNorm1d):
+            def forward(self, batch):
+                self.running_mean += 1
+                return batch * self.weight
+
+        model, batch = Counter(4, device=self.device), torch.ones(2, 4, device=self.device)
+        self.owner.expose_tensors("set", model.state_dict())
+        model.to(self.device).load_state_dict(model.state_dict())
+        model.register_buffer("another", batch)
+        model(batch)
+        torch.compile(model, backend="eager", fullgraph=True)(batch)
+        torch.func.functional_call(model, {"weight": batch[0]}, batch)
+        self.peer.lookup_tensors("set").get({"running_mean": batch[0]}).wait()
+        self.assertEqual(batch[0].tolist(), [3] * 4)
+
+    def test_a_set_finds_a_frozen_model(self):
+        far, near = (self.torch.nn.Linear(4, 4, device=self.device) for _ in range(2))
+        gc.freeze()
+        self.addCleanup(gc.unfreeze)
+        self.owner.expose_tensors("set", far.state_dict())
+        pulled = self.peer.lookup_tensors("set").prepare(near.state_dict())
+        near.double()
+        self.assertRaises(gpuwire.StaleError, pulled.get)
+        far.double()
+        self.assertRaises(gpuwire.StaleError, self.peer.lookup_tensors, "set")
+
+    def test_a_set_goes_stale_when_a_submodule_is_replaced_but_not_when_it_is_wrapped(self):
+        nn = self.torch.nn
+        far, near = (nn.Sequential(nn.Linear(4, 4, device=self.device)) for _ in range(2))
+        self.owner.expose_tensors("set", far.state_dict())
+        pulled = self.peer.lookup_tensors("set").prepare(near.state_dict())
+        near[0] = nn.Sequential(near[0])
+        pulled.get().wait()
+        self.assertTrue(self.torch.equal(near[0][0].weight, far[0].weight))
+        near[0] = nn.Linear(4, 4, device=self.device)
+        self.assertRaises(gpuwire.StaleError, pulled.get)
+
+    def test_a_write_to_a_modules_dicts_makes_its_set_stale(self):
+        nn = self.torch.nn
+
+        def make():
+            return nn.Sequential(nn.Sequential(nn.BatchNorm1d(4, device=self.device)))
+
+        def refill(holder, **items):
+            holder.clear()
+            holder.update(items)
+
+        writes = [
+            lambda model: setitem(model[0][0]._parameters, "bias", None),
+            lambda model: setitem(model[0][0]._parameters, "weight", make()[0][0].weight),
+            lambda model: setitem(model[0][0]._buffers, "running_var", self.random(16)),
+            lambda model: delattr(model[0][0], "weight"),
+            lambda model: refill(model[0][0]._parameters, **make()[0][0]._parameters),
+        ]
+        if WATCHES_DICTS:
+            writes += [
+                lambda model: setitem(model[0]._modules, "0", make()[0][0]),
+                lambda model: setitem(model._modules, "0", make()[0]),
+            ]
+        back = self.owner.next_event(LIMIT_S).peer
+        for index, write in enumerate(writes):
+            far, near = make(), make()
+            self.owner.expose_tensors(str(index), far.state_dict())
+            pulled = self.peer.lookup_tensors(str(index)).prepare(near.state_dict())
+            pulled.get().wait()
+            write(near)
+            with self.subTest(index, side="near"):
+                self.assertRaises(gpuwire.StaleError, pulled.get)
+            write(far)
+            if not WATCHES_DICTS:
+                back.notify().wait()
+            with self.subTest(index, side="far"):
+                self.assertRaises(gpuwire.StaleError, self.peer.lookup_tensors, str(index))
+
+    def test_a_dropped_model_leaves_no_trace_on_later_ones(self):
+        nn = self.torch.nn
+        for index in range(20):  # the new dicts get the addresses of the old
+            model = nn.Sequential(nn.Linear(4, 4, device=self.device))
+            model.cycle = [model]
+            self.owner.expose_tensors(str(index), model.state_dict())
+            if index % 2:
+                model[0] = nn.Linear(4, 4, device=self.device)
+            del model
+            gc.collect(1)
+        for index in range(0, 20, 2):
+            self.assertIn("0.bias", self.peer.lookup_tensors(str(index)).specs)
+
+    def test_one_tensor_follows_its_module(self):
+        torch = self.torch
+
+        def built():
+            return torch.nn.BatchNorm1d(4, device=self.device)
+
+        def reassigned():
+            model = built()
+            self.node.register(model.bias).close()  # so the index has its old address
+            model.weight.data = model.weight.data.clone()
+            return model
+
+        def move(model):
+            model.double()
+
+        def replace(model):
+            model.load_state_dict(built().state_dict(), assign=True)
+
+        self.node.register(self.random(8)).close()  # the heap is searched only this once
+        makers = [built, reassigned, lambda: copy.deepcopy(built()), lambda: built().half()]
+        views = [
+            lambda model: model.weight,
+            lambda model: model.weight.data,
+            lambda model: model.weight.detach()[1:],
+            lambda model: model.weight.data.view(torch.uint8)[2:],
+            lambda model: model.weight.untyped_storage(),
+            lambda model: model.running_mean,
+        ]
+        cases = itertools.product(enumerate(makers), enumerate(views), (move, replace))
+        for (maker, make), (index, view), leave in cases:
+            model = make()
+            with self.subTest(maker=maker, view=index, leave=leave.__name__):
+                with self.owner.expose("one", view(model)):
+                    self.peer.lookup("one")
+                    leave(model)
+                    self.assertRaises(gpuwire.StaleError, self.peer.lookup, "one")
+
+    def test_one_tensor_outlasts_changes_to_the_others_and_its_model(self):
+        model = self.torch.nn.Linear(4, 4, device=self.device)
+        expected, near = model.weight.detach().clone(), self.torch.zeros(4, 4, device=self.device)
+        remote, alive = self.offer(model.weight.data), weakref.ref(model)
+        model.bias = None
+        del model
+        self.assertIsNone(alive())
+        remote.get(near).wait()
+        self.peer.lookup_many(self.peer.names())
+        self.assertTrue(self.torch.equal(near, expected))
+
+    def test_registering_many_tensors_reads_each_module_once(self):
+        torch, pool = self.torch, self.random(4096).clone()
+        self.node.register(pool).close()
+        with mock.patch.object(
+            ModuleIndex, "add", autospec=True, side_effect=ModuleIndex.add
+        ) as add:
+            layers, views = [], pool.chunk(50)
+            for view in views:
+                layers.append(torch.nn.Linear(4, 4, device=self.device))
+                with torch.inference_mode():
+                    fresh = view.clone()
+                    part = fresh[1:]
+                for tensor in (layers[-1].weight.data, view, view.clone(), part, pool.detach()):
+                    self.node.register(tensor).close()
+        reads = collections.Counter(id(call.args[1]) for call in add.call_args_list)
+        self.assertLessEqual(max(reads.values()), 2)  # the index may have been due for a rebuild
+
+    def test_closed_regions_leave_nothing_behind(self):
+        model = self.torch.nn.Linear(4, 4, device=self.device)
+        for _ in range(5):
+            self.node.register(model.weight.data).close()
+        self.assertLessEqual(len(_guards_of(model._parameters, "weight")), 1)
