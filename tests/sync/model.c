@@ -2,6 +2,7 @@
 #include "model.h"
 
 #include "base/hash.h"
+#include "base/numbers.h"
 #include "check.h"
 #include "cluster/job.h"
 #include "random.h"
@@ -131,13 +132,131 @@ struct gw_tensor array_tensor(const struct array *array)
         whole->shape};
 }
 
-gw_job *job_of(gw_node *node, int rank, int ranks, const char *const *addresses)
+gw_job *job_of(gw_node *node, int rank, int rank_count, const char *const *addresses)
 {
-    gw_job *job = calloc(1, sizeof *job + (size_t)ranks * sizeof(char *));
+    gw_job *job = calloc(1, sizeof *job + (size_t)rank_count * sizeof(char *));
 
     require(job);
-    *job = (gw_job){.node = node, .rank = rank, .ranks = ranks};
-    for (int i = 0; i < ranks; i++)
+    *job = (gw_job){.node = node, .rank = rank, .ranks = rank_count};
+    for (int i = 0; i < rank_count; i++)
         job->addresses[i] = strdup(addresses[i]);
     return job;
+}
+
+/* ---- Ranks and workers in one process ---- */
+
+struct member ranks[MOST_RANKS], workers[WORKERS];
+struct gw_device devices[8];
+size_t device_count;
+enum gw_transport worker_transport;
+
+static int open_nodes(__attribute__((unused)) void **state)
+{
+    struct gw_options options = {
+        .size = sizeof options, .key = "a key for this test alone", .lanes = 1};
+
+    device_count = 0;
+    for (enum gw_memory kind = GW_MEMORY_HOST; gw_memory_name(kind); kind++) {
+        int count;
+        assert_ok(gw_device_count(kind, &count));
+        for (int index = 0; index < count && index < (kind == GW_MEMORY_CUDA ? 2 : 1); index++)
+            devices[device_count++] = (struct gw_device){kind, index};
+    }
+    for (int i = 0; i < MOST_RANKS + WORKERS; i++) {
+        gw_node **node = i < MOST_RANKS ? &ranks[i].node : &workers[i - MOST_RANKS].node;
+        options.transport = i < MOST_RANKS ? GW_TRANSPORT_AUTO : worker_transport;
+        assert_ok(gw_open(&options, node));
+        assert_ok(gw_listen(*node, "127.0.0.1:0"));
+    }
+    return 0;
+}
+
+static int close_nodes(__attribute__((unused)) void **state)
+{
+    for (int i = 0; i < MOST_RANKS + WORKERS; i++)
+        gw_close(i < MOST_RANKS ? ranks[i].node : workers[i - MOST_RANKS].node);
+    return 0;
+}
+
+void start_members(int rank_count, uint64_t publisher_flags, uint64_t subscriber_flags)
+{
+    const char *addresses[MOST_RANKS];
+
+    for (int i = 0; i < rank_count; i++)
+        addresses[i] = gw_address(ranks[i].node);
+    for (int i = 0; i < rank_count; i++) {
+        const struct gw_publisher_options options = {
+            sizeof options, job_of(ranks[i].node, i, rank_count, addresses), NULL, publisher_flags};
+        assert_ok(gw_publisher_open(ranks[i].node, "model", &options, &ranks[i].publisher));
+        gw_job_free(options.job);
+    }
+    const struct gw_subscribe_options options = {sizeof options, subscriber_flags, GW_MIB};
+    for (int i = 0; i < WORKERS; i++)
+        assert_ok(gw_subscribe(workers[i].node, gw_address(ranks->node), "model", &options,
+                               &workers[i].subscriber));
+}
+
+int stop_members(__attribute__((unused)) void **state)
+{
+    for (int i = MOST_RANKS + WORKERS; i-- > 0;) {
+        struct member *member = i < MOST_RANKS ? &ranks[i] : &workers[i - MOST_RANKS];
+        gw_subscriber_close(member->subscriber);
+        gw_publisher_close(member->publisher);
+        while (member->count > 0)
+            array_close(&member->arrays[--member->count]);
+        *member = (struct member){.node = member->node};
+    }
+    return 0;
+}
+
+void give(struct member *member, struct array array, struct gw_device device, bool scrambled)
+{
+    struct array *own = &member->arrays[member->count];
+
+    *own = array;
+    array_open(own, device, scrambled);
+    member->tensors[member->count++] = array_tensor(own);
+}
+
+void publish(struct member *rank, struct history history, uint64_t version)
+{
+    uint64_t given;
+
+    for (size_t i = 0; i < rank->count; i++)
+        array_fill(&rank->arrays[i], history, version);
+    assert_ok(gw_publish(rank->publisher, rank->tensors, rank->count, NULL, &given));
+    require(given == version);
+}
+
+int try_pull(struct member *worker, uint64_t version, int timeout_ms, struct gw_update *update)
+{
+    const struct gw_pull_options options = {
+        .size = sizeof options, .timeout_ms = timeout_ms, .version = version};
+
+    *update = (struct gw_update){.size = sizeof *update};
+    return gw_pull(worker->subscriber, worker->tensors, worker->count, &options, update);
+}
+
+struct gw_update pull(struct member *worker, struct history history, uint64_t version)
+{
+    struct gw_update update;
+
+    assert_ok(try_pull(worker, version, 2 * PATIENCE_MS, &update));
+    for (size_t i = 0; i < worker->count; i++)
+        if (!array_holds(&worker->arrays[i], history, update.version))
+            fail_test("tensor %s is not of version %d", worker->arrays[i].whole->name,
+                      (int)update.version);
+    return update;
+}
+
+int run_members(const struct CMUnitTest *tests, size_t count, bool on_verbs)
+{
+    cmocka_set_skip_filter(getenv("GPUWIRE_TEST_SKIP"));
+    worker_transport = on_verbs ? GW_TRANSPORT_VERBS : GW_TRANSPORT_TCP;
+    const int failed = _cmocka_run_group_tests(gw_transport_name(worker_transport), tests, count,
+                                               open_nodes, close_nodes);
+    if (on_verbs)
+        return failed;
+    worker_transport = GW_TRANSPORT_AUTO;
+    return failed + _cmocka_run_group_tests("local", tests, count, open_nodes, close_nodes);
 }

@@ -9,134 +9,12 @@
 
 #include <errno.h>
 #include <pthread.h>
-#include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
-#define RANKS 4
-#define WORKERS 2
-#define TENSORS 5
-#define TEST(name) static void name(__attribute__((unused)) void **state)
-
-struct member {
-    gw_node *node;
-    struct array arrays[TENSORS];
-    struct gw_tensor tensors[TENSORS];
-    size_t count;
-    gw_publisher *publisher;
-    gw_subscriber *subscriber;
-};
-
-static struct member ranks[RANKS], workers[WORKERS];
-static struct gw_device devices[8];
-static size_t device_count;
 static long case_count = 10;
 static const char *seed = "1";
-static enum gw_transport worker_transport = GW_TRANSPORT_TCP;
-
-static int open_nodes(__attribute__((unused)) void **state)
-{
-    struct gw_options options = {
-        .size = sizeof options, .key = "a key for this test alone", .lanes = 1};
-
-    device_count = 0;
-    for (enum gw_memory kind = GW_MEMORY_HOST; gw_memory_name(kind); kind++) {
-        int count;
-        assert_ok(gw_device_count(kind, &count));
-        for (int index = 0; index < count && index < (kind == GW_MEMORY_CUDA ? 2 : 1); index++)
-            devices[device_count++] = (struct gw_device){kind, index};
-    }
-    for (int i = 0; i < RANKS + WORKERS; i++) {
-        gw_node **node = i < RANKS ? &ranks[i].node : &workers[i - RANKS].node;
-        options.transport = i < RANKS ? GW_TRANSPORT_AUTO : worker_transport;
-        assert_ok(gw_open(&options, node));
-        assert_ok(gw_listen(*node, "127.0.0.1:0"));
-    }
-    return 0;
-}
-
-static int close_nodes(__attribute__((unused)) void **state)
-{
-    for (int i = 0; i < RANKS + WORKERS; i++)
-        gw_close(i < RANKS ? ranks[i].node : workers[i - RANKS].node);
-    return 0;
-}
-
-static void start(int rank_count, uint64_t publisher_flags, uint64_t subscriber_flags)
-{
-    const char *addresses[RANKS];
-
-    for (int i = 0; i < rank_count; i++)
-        addresses[i] = gw_address(ranks[i].node);
-    for (int i = 0; i < rank_count; i++) {
-        const struct gw_publisher_options options = {
-            sizeof options, job_of(ranks[i].node, i, rank_count, addresses), NULL, publisher_flags};
-        assert_ok(gw_publisher_open(ranks[i].node, "model", &options, &ranks[i].publisher));
-        gw_job_free(options.job);
-    }
-    const struct gw_subscribe_options options = {sizeof options, subscriber_flags, GW_MIB};
-    for (int i = 0; i < WORKERS; i++)
-        assert_ok(gw_subscribe(workers[i].node, gw_address(ranks->node), "model", &options,
-                               &workers[i].subscriber));
-}
-
-static int stop(__attribute__((unused)) void **state)
-{
-    for (int i = RANKS + WORKERS; i-- > 0;) {
-        struct member *member = i < RANKS ? &ranks[i] : &workers[i - RANKS];
-        gw_subscriber_close(member->subscriber);
-        gw_publisher_close(member->publisher);
-        while (member->count > 0)
-            array_close(&member->arrays[--member->count]);
-        *member = (struct member){.node = member->node};
-    }
-    return 0;
-}
-
-static void give(struct member *member, struct array array, struct gw_device device, bool scrambled)
-{
-    struct array *own = &member->arrays[member->count];
-
-    *own = array;
-    array_open(own, device, scrambled);
-    member->tensors[member->count++] = array_tensor(own);
-}
-
-static void publish(struct member *rank, struct history history, uint64_t version)
-{
-    uint64_t given;
-
-    for (size_t i = 0; i < rank->count; i++)
-        array_fill(&rank->arrays[i], history, version);
-    assert_ok(gw_publish(rank->publisher, rank->tensors, rank->count, NULL, &given));
-    require(given == version);
-}
-
-static int try_pull(struct member *worker, uint64_t version, int timeout_ms,
-                    struct gw_update *update)
-{
-    const struct gw_pull_options options = {
-        .size = sizeof options, .timeout_ms = timeout_ms, .version = version};
-
-    *update = (struct gw_update){.size = sizeof *update};
-    return gw_pull(worker->subscriber, worker->tensors, worker->count, &options, update);
-}
-
-static struct gw_update pull(struct member *worker, struct history history, uint64_t version)
-{
-    struct gw_update update;
-
-    assert_ok(try_pull(worker, version, 2 * PATIENCE_MS, &update));
-    for (size_t i = 0; i < worker->count; i++)
-        if (!array_holds(&worker->arrays[i], history, update.version))
-            fail_test("tensor %s is not of version %d", worker->arrays[i].whole->name,
-                      (int)update.version);
-    return update;
-}
 
 /* ---- Random shardings ---- */
 
@@ -179,7 +57,7 @@ static void deal(struct array array, int first, int count, const struct gw_devic
 
 static uint64_t draw_model(struct whole *wholes, int rank_count, int test_case)
 {
-    struct gw_device usual[RANKS + WORKERS];
+    struct gw_device usual[MOST_RANKS + WORKERS];
     uint64_t bytes = 0;
 
     for (size_t i = 0; i < GW_COUNT(usual); i++)
@@ -197,7 +75,7 @@ static uint64_t draw_model(struct whole *wholes, int rank_count, int test_case)
         }
         for (int k = 0; k < WORKERS; k++)
             give(&workers[k], wanted,
-                 random_below(5) ? usual[RANKS + k] : devices[random_below(device_count)],
+                 random_below(5) ? usual[MOST_RANKS + k] : devices[random_below(device_count)],
                  random_below(2));
         bytes += array_bytes(&wanted);
     }
@@ -211,11 +89,11 @@ TEST(any_shards_reach_any_parts)
 
     random_seed(seed, gw_transport_name(worker_transport));
     for (int test_case = 0; test_case < case_count; test_case++) {
-        const int rank_count = 1 + (int)random_below(RANKS);
+        const int rank_count = 1 + (int)random_below(MOST_RANKS);
         const struct history history = {random_below(1000), 4};
         const uint64_t bytes = draw_model(wholes, rank_count, test_case);
 
-        start(rank_count, random_below(6) ? 0 : GW_SNAPSHOT_ON_HOST, 0);
+        start_members(rank_count, random_below(6) ? 0 : GW_SNAPSHOT_ON_HOST, 0);
         for (uint64_t version = 1; version <= 5; version++) {
             for (int i = 0; i < rank_count; i++)
                 publish(&ranks[i], history, version);
@@ -231,7 +109,7 @@ TEST(any_shards_reach_any_parts)
                 by_delta += update.bytes < bytes / 2;
             }
         }
-        stop(NULL);
+        stop_members(NULL);
     }
     assert_true(by_delta > 0);
 }
@@ -247,7 +125,7 @@ static struct array rows(uint64_t first, uint64_t count)
 
 static void halve(uint64_t subscriber_flags)
 {
-    start(2, 0, subscriber_flags);
+    start_members(2, 0, subscriber_flags);
     for (uint64_t i = 0; i < 2; i++) {
         give(&ranks[i], rows(512 * i, 512), *devices, false);
         give(&workers[i], array_of(&matrix), *devices, false);
@@ -375,7 +253,7 @@ static void race(uint64_t dense_every)
     pthread_t trainer;
     int wrong = 0;
 
-    start(2, 0, GW_NO_RELAY);
+    start_members(2, 0, GW_NO_RELAY);
     for (uint64_t i = 0; i < 4; i++) {
         give(&ranks[i / 2], (struct array){&large, {256 * (i / 2)}, {256, 1024}, .size = 0},
              *devices, false);
@@ -405,109 +283,22 @@ TEST(a_slow_worker_gets_whole_versions_when_everything_changes)
     race(1);
 }
 
-/* ---- Files ---- */
-
-static const struct whole in_file = {"weight", 1, 1, {3 * GW_MIB + 5}};
-
-/* A memfd is on tmpfs, where no write to a page that is already mapped changes the file's times. */
-static uint8_t *start_with_mapped_file(int *fd)
-{
-    *fd = memfd_create("checkpoint", MFD_CLOEXEC);
-    require(*fd >= 0 && ftruncate(*fd, (off_t)*in_file.shape) == 0);
-    uint8_t *mapped = mmap(NULL, *in_file.shape, PROT_READ | PROT_WRITE, MAP_SHARED, *fd, 0);
-    require(mapped != MAP_FAILED);
-    start(1, 0, 0);
-    give(ranks, array_of(&in_file), *devices, false);
-    give(workers, array_of(&in_file), *devices, false);
-    return mapped;
-}
-
-static int publish_file(int fd)
-{
-    return gw_publish_files(ranks->publisher, &fd, 1, ranks->tensors, &(struct gw_file_place){0}, 1,
-                            &(uint64_t){0});
-}
-
-TEST(writes_through_a_mapping_do_not_change_a_published_file)
-{
-    const struct history history = {7, 1};
-    const size_t size = *in_file.shape;
-    int fd;
-    uint8_t *mapped = start_with_mapped_file(&fd);
-
-    array_fill(ranks->arrays, history, 1);
-    memcpy(mapped, ranks->tensors->data, size);
-    assert_ok(publish_file(fd));
-    memset(mapped + size / 2, 0, size / 2);
-    munmap(mapped, size);
-    close(fd);
-    pull(workers, history, 1);
-}
-
-#define LAST_COUNTER (3 * GW_MIB / sizeof(uint64_t) - 1)
-
-/* At no time is the last counter ahead of the first. */
-static void *count_in_file(void *mapped)
-{
-    _Atomic uint64_t *counters = mapped;
-
-    while (training) {
-        counters[0]++;
-        counters[LAST_COUNTER]++;
-    }
-    return NULL;
-}
-
-TEST(a_file_that_changes_while_it_is_copied_is_refused)
-{
-    struct gw_update update;
-    uint64_t first, last;
-    pthread_t writer;
-    int fd;
-    void *mapped = start_with_mapped_file(&fd);
-
-    training = true;
-    require(pthread_create(&writer, NULL, count_in_file, mapped) == 0);
-    while (((_Atomic uint64_t *)mapped)[LAST_COUNTER] == 0)
-        sched_yield();
-    const int status = publish_file(fd);
-    training = false;
-    pthread_join(writer, NULL);
-    munmap(mapped, *in_file.shape);
-    close(fd);
-    if (status == -EBUSY)
-        return;
-    /* On a busy machine the writer may not have run meanwhile. */
-    assert_ok(status);
-    assert_ok(try_pull(workers, 1, 2 * PATIENCE_MS, &update));
-    memcpy(&first, workers->tensors->data, sizeof first);
-    memcpy(&last, (char *)workers->tensors->data + LAST_COUNTER * sizeof last, sizeof last);
-    assert_in_range(first - last, 0, 1);
-}
-
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_teardown(any_shards_reach_any_parts, stop),
-        cmocka_unit_test_teardown(a_version_exists_once_every_rank_has_published_it, stop),
-        cmocka_unit_test_teardown(a_rank_that_is_ahead_spoils_no_worker, stop),
-        cmocka_unit_test_teardown(ranks_may_reshard_between_versions, stop),
-        cmocka_unit_test_teardown(shards_that_do_not_fit_together_are_refused, stop),
-        cmocka_unit_test_teardown(after_one_rank_fails_no_later_version_is_made_of_two_steps, stop),
-        cmocka_unit_test_teardown(a_slow_worker_gets_whole_versions_through_deltas, stop),
-        cmocka_unit_test_teardown(a_slow_worker_gets_whole_versions_when_everything_changes, stop),
-        cmocka_unit_test_teardown(writes_through_a_mapping_do_not_change_a_published_file, stop),
-        cmocka_unit_test_teardown(a_file_that_changes_while_it_is_copied_is_refused, stop),
+        cmocka_unit_test_teardown(any_shards_reach_any_parts, stop_members),
+        cmocka_unit_test_teardown(a_version_exists_once_every_rank_has_published_it, stop_members),
+        cmocka_unit_test_teardown(a_rank_that_is_ahead_spoils_no_worker, stop_members),
+        cmocka_unit_test_teardown(ranks_may_reshard_between_versions, stop_members),
+        cmocka_unit_test_teardown(shards_that_do_not_fit_together_are_refused, stop_members),
+        cmocka_unit_test_teardown(after_one_rank_fails_no_later_version_is_made_of_two_steps,
+                                  stop_members),
+        cmocka_unit_test_teardown(a_slow_worker_gets_whole_versions_through_deltas, stop_members),
+        cmocka_unit_test_teardown(a_slow_worker_gets_whole_versions_when_everything_changes,
+                                  stop_members),
     };
 
-    cmocka_set_skip_filter(getenv("GPUWIRE_TEST_SKIP"));
     case_count = argc > 1 ? strtol(argv[1], NULL, 10) : case_count;
     seed = argc > 2 ? argv[2] : seed;
-    if (argc > 3) {
-        worker_transport = GW_TRANSPORT_VERBS;
-        return cmocka_run_group_tests_name("verbs", tests, open_nodes, close_nodes);
-    }
-    const int failed = cmocka_run_group_tests_name("tcp", tests, open_nodes, close_nodes);
-    worker_transport = GW_TRANSPORT_AUTO;
-    return failed + cmocka_run_group_tests_name("local", tests, open_nodes, close_nodes);
+    return run_members(tests, GW_COUNT(tests), argc > 3);
 }
