@@ -178,13 +178,28 @@ int gw_files_check(const struct gw_files *files)
     return 0;
 }
 
-int gw_files_confirm(const struct gw_files *files)
+/* NFS and FUSE answer fstat from a cache, which may miss another host's write for a minute. */
+static long refresh_attributes(int fd)
 {
     uint64_t attributes[32];
 
-    /* NFS and FUSE answer fstat from a cache, which may miss another host's write for a minute. */
-    for (size_t i = 0; i < files->count; i++)
-        syscall(SYS_statx, files->at[i].fd, "", STATX_FORCE_SYNC_OF_FD, STATX_ALL_OF_STAT,
-                attributes);
+    return syscall(SYS_statx, fd, "", STATX_FORCE_SYNC_OF_FD, STATX_ALL_OF_STAT, attributes);
+}
+
+/* An old kernel or seccomp refuses statx with errors that a FUSE server may give too. */
+static bool has_statx(void)
+{
+    return refresh_attributes(-1) && errno == EBADF;
+}
+
+int gw_files_confirm(const struct gw_files *files)
+{
+    const size_t count = has_statx() ? files->count : 0;
+
+    /* When the server gives an error, fstat may go on answering from the cache. */
+    for (size_t i = 0; i < count; i++)
+        if (refresh_attributes(files->at[i].fd))
+            return gw_fail_system("cannot check whether %s has been changed",
+                                  PATH_TEXT(files->at[i].fd));
     return gw_files_check(files);
 }

@@ -32,7 +32,7 @@ void gw_files_close(struct gw_files *files);
 
 /* -ESTALE if one has been changed since it was opened. */
 int gw_files_check(const struct gw_files *files);
-/* The same, but first asks the server of a network file system. */
+/* The same, but first asks the server of a network file system, whose error it passes on. */
 int gw_files_confirm(const struct gw_files *files);
 
 #endif

@@ -11,6 +11,9 @@ foreach(program ${programs} soak)
   target_link_libraries(sync_${program} PRIVATE sync_support)
   add_dependencies(sync_${program} fakes)
 endforeach()
+target_sources(sync_test_files PRIVATE nfs.c)
+target_link_options(sync_test_files PRIVATE
+  LINKER:--wrap=fstat,--wrap=__fxstat,--wrap=fstatfs,--wrap=syscall)
 
 set(fakes ${PROJECT_BINARY_DIR}/fakes)
 foreach(name ${names})
