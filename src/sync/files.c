@@ -22,6 +22,7 @@
 #endif
 #define STATX_FORCE_SYNC_OF_FD 0x3000 /* AT_STATX_FORCE_SYNC | AT_EMPTY_PATH */
 #define STATX_ALL_OF_STAT 0x7ff       /* STATX_BASIC_STATS */
+#define FUSE_MAGIC 0x65735546
 #define OVERLAY_MAGIC 0x794c7630
 
 static const char *path_of(int fd, char *path, size_t size)
@@ -35,15 +36,31 @@ static const char *path_of(int fd, char *path, size_t size)
 }
 #define PATH_TEXT(fd) GW_SHOWN(path_of(fd, (char[1024]){0}, 1024))
 
-/* These never clean a page, so writes through a mapping leave no trace in the file's times. */
-static bool is_in_memory(int fd)
+/* NFS and FUSE answer fstat from a cache, which may miss another host's write for a minute. */
+static long refresh_attributes(int fd)
+{
+    uint64_t attributes[32];
+
+    return syscall(SYS_statx, fd, "", STATX_FORCE_SYNC_OF_FD, STATX_ALL_OF_STAT, attributes);
+}
+
+/* An old kernel or seccomp refuses statx with errors that a FUSE server may give too. */
+static bool has_statx(void)
+{
+    return refresh_attributes(-1) && errno == EBADF;
+}
+
+static bool can_change_unseen(int fd)
 {
     struct statfs system;
     const uint32_t type = fstatfs(fd, &system) ? 0 : (uint32_t)system.f_type;
 
+    if (type == NFS_SUPER_MAGIC || type == FUSE_MAGIC)
+        return !has_statx();
     /* An overlay hides the type of its layers, but only files on a disk have extents. */
     if (type == OVERLAY_MAGIC)
         return ioctl(fd, FS_IOC_FIEMAP, &(struct fiemap){.fm_length = 1}) != 0;
+    /* These never clean a page, so writes through a mapping leave no trace in the file's times. */
     return type == TMPFS_MAGIC || type == RAMFS_MAGIC || type == HUGETLBFS_MAGIC;
 }
 
@@ -76,7 +93,7 @@ static int open_file(struct gw_files *files, int fd)
         return gw_fail_system("cannot use the descriptor of file %zu", files->count);
     const uint32_t number = GW_DATA_REGION + (uint32_t)files->count++;
     const size_t size = (size_t)file->seen.st_size;
-    if (is_in_memory(fd)) {
+    if (can_change_unseen(fd)) {
         file->store = (struct gw_store){GW_HOST_DEVICE, .size = size};
         int status = gw_store_open(files->agent, &file->store, files->state.id, number);
         return status ? status : copy_file(fd, &file->store);
@@ -176,20 +193,6 @@ int gw_files_check(const struct gw_files *files)
                            PATH_TEXT(file->fd));
     }
     return 0;
-}
-
-/* NFS and FUSE answer fstat from a cache, which may miss another host's write for a minute. */
-static long refresh_attributes(int fd)
-{
-    uint64_t attributes[32];
-
-    return syscall(SYS_statx, fd, "", STATX_FORCE_SYNC_OF_FD, STATX_ALL_OF_STAT, attributes);
-}
-
-/* An old kernel or seccomp refuses statx with errors that a FUSE server may give too. */
-static bool has_statx(void)
-{
-    return refresh_attributes(-1) && errno == EBADF;
 }
 
 int gw_files_confirm(const struct gw_files *files)

@@ -184,6 +184,19 @@ TEST(without_statx_files_are_served_and_checked_by_fstat)
     assert_refused_naming(pull_again(), -EBADMSG, "has been changed since it was published");
 }
 
+TEST(without_statx_a_file_on_nfs_is_published_from_a_copy)
+{
+    const int fd = start_on_nfs();
+
+    nfs_set_kernel_error(ENOSYS);
+    assert_ok(publish_file(fd));
+    overwrite_half_from_another_host(fd);
+    close(fd);
+    array_fill(workers->arrays, history, 0);
+    assert_ok(try_pull(workers, 2, PATIENCE_MS, &(struct gw_update){0}));
+    assert_true(array_holds(workers->arrays, history, 1));
+}
+
 int main(int argc, __attribute__((unused)) char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -194,6 +207,8 @@ int main(int argc, __attribute__((unused)) char **argv)
         cmocka_unit_test_teardown(a_pull_fails_when_the_file_server_gives_an_error, stop_members),
         cmocka_unit_test_teardown(pulls_work_again_once_the_file_server_is_back, stop_members),
         cmocka_unit_test_teardown(without_statx_files_are_served_and_checked_by_fstat,
+                                  stop_members),
+        cmocka_unit_test_teardown(without_statx_a_file_on_nfs_is_published_from_a_copy,
                                   stop_members),
     };
 
