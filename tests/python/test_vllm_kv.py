@@ -25,8 +25,15 @@ from gpuwire.integrations import vllm as plugin
 from gpuwire.integrations.vllm.kv import LOGGER, Refused, prefill, scheduler
 from gpuwire.integrations.vllm.kv.cache import Cache
 from gpuwire.integrations.vllm.kv.geometry import Part, find_spans
+from gpuwire.integrations.vllm.kv.media import MissingMedia
 from gpuwire.integrations.vllm.kv.options import read_options
-from gpuwire.integrations.vllm.kv.ticket import Prefill, digest_prompt, read_ticket, write_ticket
+from gpuwire.integrations.vllm.kv.ticket import (
+    Media,
+    Prefill,
+    digest_prompt,
+    read_ticket,
+    write_ticket,
+)
 from gpuwire.integrations.vllm.kv.worker import Worker
 
 LAYOUTS = ("LBHNC", "LBNHC", "LHBNC", "BLHNC", "BLNHC", "BHLNC")
@@ -416,13 +423,6 @@ class Leases(Case):
         self.assertTrue(self.target.decode.add("late", self.params, lambda _: PROMPT))
         self.assertEqual(self.target.decode.count("late", 9, 0), 0)
 
-    def test_one_that_lacks_its_images_is_never_left_to_compute_them(self):
-        with_image = digest_prompt([1, 2, 3], media=[("cat", 0)])
-        params = self.source.prefill.lease("image", self.source.allocate(8), 8, with_image)
-        self.assertTrue(self.target.pull("first", params, self.target.allocate(8), 8))
-        self.source.until(lambda: "image" in self.source.freed, self.target)
-        self.fails(self.target, params, "lease", "taken the blocks back")
-
     def test_another_prompt_loads_nothing_and_leaves_it_to_the_right_one(self):
         decode, other = self.target.decode, digest_prompt([1, 2, 4])
         self.assertTrue(decode.add("right", self.params, {8: PROMPT}.get))
@@ -486,6 +486,55 @@ class Leases(Case):
                 expected = hmac.digest(shared, purpose.encode(), "sha256")
                 self.assertEqual(node.secret(purpose), expected)
         self.assertRaises(gpuwire.ClosedError, node.secret, "tickets")
+
+
+class Images(Case):
+    def setUp(self):
+        super().setUp()
+        self.source, self.missing = Paged(self), MissingMedia()
+
+    def params(self, image="cat", end=6):
+        """Of a prompt with that image at tokens 0 and 4."""
+        prompt = digest_prompt([1, 2, 3], media=[(image, 0), (image, 4)])
+        blocks = self.source.allocate(8)
+        return self.source.prefill.lease(next(self.names), blocks, 8, prompt, Media(2, end))
+
+    def test_a_request_without_them_loads_their_blocks(self):
+        target = Paged(self)
+        self.assertTrue(target.pull("request", self.params(), target.allocate(8), 8))
+
+    def test_it_may_compute_only_what_follows_them_and_fails_for_good(self):
+        self.missing.add("request", self.params(), [])
+        allowed = [self.missing.may_compute("request", first) for first in (8, 6, 5, 0, 8)]
+        self.assertEqual(allowed, [True, True, False, False, False])
+        self.assertRegex("\n".join(self.log), r"\A.*'request' fails.* token 5, .*images.* 6 .*\Z")
+        self.missing.drop("request")
+        self.assertNotIn("request", self.missing)
+        self.assertTrue(self.missing.may_compute("request", 0))
+
+    def test_which_requests_lack_them(self):
+        params = self.params()
+        for its_params, offsets, lacks in (
+            (params, [0, 4], False),
+            (params, [0], True),
+            (params, [0, 9], True),
+            (params | {"remote_block_ids": None}, [], True),
+            (self.source.compute("text", 8), [], False),
+            ({}, [], False),
+        ):
+            name = next(self.names)
+            self.assertEqual(bool(self.missing.add(name, its_params, offsets)), lacks)
+            self.assertEqual(self.missing.may_compute(name, 0), not lacks)
+
+    def test_only_the_same_images_with_the_same_end_share_a_salt(self):
+        kinds = (("cat", 6), ("cat", 6), ("dog", 6), ("cat", 5))
+        salts = [self.missing.add("request", self.params(*kind), []) for kind in kinds]
+        self.assertEqual(list(map(salts.index, salts)), [0, 0, 2, 3])
+
+    def test_their_end_is_signed(self):
+        ticket, secret = read_ticket(self.params()), self.source.identity.secret
+        self.assertTrue(ticket.is_signed(secret))
+        self.assertFalse(ticket._replace(media=Media(2, 5)).is_signed(secret))
 
 
 class Faults(Case):

@@ -25,6 +25,7 @@ import gpuwire
 from gpuwire.integrations.vllm.kv.ticket import (
     SECRET_PURPOSE,
     Identity,
+    Media,
     digest_prompt,
     read_ticket,
     write_ticket,
@@ -71,15 +72,19 @@ def free_port() -> int:
                 return port
 
 
-def swap(params: Mapping[str, Any], prompt: list[int], **more: Any) -> dict[str, Any]:
+def swap(
+    params: Mapping[str, Any], prompt: list[int], image: str = "", end: int = 50
+) -> dict[str, Any]:
     """Signs a prefill's parameters for another prompt, as only a key holder can.
 
     A decode that answers that prompt with the first one's tokens has used the prefill's blocks.
+    With `image`, the tokens before `end` pass for its placeholders.
     """
     ticket = read_ticket(params)
     with gpuwire.Node(transport="tcp") as node:
         identity = Identity(ticket.prefill, params["tp_size"], node.secret(SECRET_PURPOSE).hex())
-    swapped = ticket._replace(prompt=digest_prompt(prompt[: ticket.tokens], **more))
+    digest = digest_prompt(prompt[: ticket.tokens], media=[(image, 0)] if image else [])
+    swapped = ticket._replace(prompt=digest, media=Media(1, end) if image else ticket.media)
     return {**params, **write_ticket(swapped, identity, "swapped")}
 
 

@@ -204,6 +204,96 @@ class Refusals(Case):
             self.assertTrue(server.logged(reason), reason)
 
 
+class MissingImages(Case):
+    """The decode's first 50 tokens differ from the prefill's, as placeholders do from an image."""
+
+    FEW_BLOCKS = "--num-gpu-blocks-override=34"  # one request of the longest kind fits
+    SERVERS = {
+        "prefill": ("LBHNC", BOTH),
+        "recomputes": ("LBNHC", connector("kv_consumer", "recompute"), FEW_BLOCKS),
+    }
+    CAUSE = "came without the images"
+
+    def setUp(self):
+        self.prefill, self.decode = self.servers.values()
+        self.real = self.prompt(100)
+        self.tokens = self.prompt(50) + self.real[50:]
+
+    def params(self, end=50):
+        return swap(self.prefill.prefill(self.real), self.tokens, "cat", end)
+
+    @contextlib.contextmanager
+    def fails(self, server):
+        before = len(server.logged(self.CAUSE))
+        with self.assertRaisesRegex(Failed, "500"):
+            yield
+        self.assertEqual(len(server.logged(self.CAUSE)), before + 1)
+
+    def check_answer(self, params, **fields):
+        answer = self.decode.answer(self.tokens, params, **fields)
+        self.assertEqual(answer, self.prefill.answer(self.real))
+
+    def test_a_failed_hand_over_is_not_recomputed_and_leaves_nothing_in_the_cache(self):
+        params = self.params()
+        for blocks in ([[1, 2]], "malformed"):
+            with self.fails(self.decode):
+                changed = params | {"remote_block_ids": blocks}
+                self.decode.answer(self.tokens, changed, cache_salt="s")
+        self.check_answer(params, cache_salt="s")
+
+    def test_the_last_token_is_computed_unless_it_is_a_placeholder(self):
+        self.check_answer(self.params(end=99))
+        with self.fails(self.decode):
+            self.decode.answer(self.tokens, self.params(end=100))
+
+    def test_a_ticket_that_ends_inside_the_image(self):
+        with self.fails(self.decode):
+            params = swap(self.prefill.prefill(self.real[:40]), self.tokens, "cat")
+            self.decode.answer(self.tokens, params)
+
+    def test_prompt_logprobs_for_which_vllm_loads_nothing(self):
+        with self.fails(self.decode):
+            self.decode.answer(self.tokens, self.params(), prompt_logprobs=0)
+
+    def test_parameters_that_come_again_need_the_image_in_the_prefix_cache(self):
+        params = self.params()
+        for _ in range(2):
+            self.check_answer(params, cache_salt="s")
+        with self.fails(self.decode):
+            self.decode.answer(self.tokens, params, cache_salt="another")
+
+    def start_long(self, pool, *request, max_tokens=400):
+        before = self.decode.metric("generation_tokens_total")
+        answer = pool.submit(self.decode.answer, *request, max_tokens=max_tokens)
+        wait_for(lambda: self.decode.metric("generation_tokens_total") > before, "it runs")
+        return answer
+
+    def test_a_preemption_fails_only_that_request(self):
+        """The older request grows until it has evicted the image's blocks."""
+        other, params = self.prompt(20), self.params()
+        with ThreadPoolExecutor() as pool:
+            older = self.start_long(pool, other, max_tokens=490)
+            with self.fails(self.decode):
+                self.decode.answer(self.tokens, params, max_tokens=400)
+            self.assertEqual(older.result()[:4], self.prefill.answer(other))
+        self.assertGreater(self.decode.metric("num_preemptions_total"), 0)
+
+    def test_it_goes_on_after_a_preemption_that_leaves_the_image_in_the_prefix_cache(self):
+        params, before = self.params(), self.decode.metric("num_preemptions_total")
+        with ThreadPoolExecutor() as pool:
+            self.start_long(pool, self.prompt(20))
+            answer = self.decode.answer(self.tokens, params, max_tokens=300)
+        self.assertGreater(self.decode.metric("num_preemptions_total"), before)
+        self.assertEqual(answer, self.prefill.answer(self.real, max_tokens=300))
+
+    def test_a_reset_of_the_prefix_cache_while_it_runs(self):
+        with ThreadPoolExecutor() as pool:
+            answer = self.start_long(pool, self.tokens, self.params())
+            with self.fails(self.decode):
+                self.decode.call("/reset_prefix_cache?reset_running_requests=true")
+                answer.result()
+
+
 class Faults(Case):
     LEASE_S = 8
     SLEEPS = "--enable-sleep-mode"
@@ -300,7 +390,7 @@ class Faults(Case):
         salt = {"cache_salt": "everybody"}
         for image in ("cat", "dog"):
             params = self.prefill.prefill(prompt := self.prompt(100))
-            params = swap(params, self.other, media=[(image, 0)])
+            params = swap(params, self.other, image)
             answer = self.fails.answer(self.other, params, **salt)
             self.assertEqual(answer, self.prefill.answer(prompt), image)
         self.assertEqual(self.fails.answer(self.other, **salt), self.prefill.answer(self.other))

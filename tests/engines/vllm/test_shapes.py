@@ -24,7 +24,7 @@ from vllm.v1.kv_cache_interface import (
 from vllm.v1.kv_cache_layout import KVCacheLayout
 from vllm.v1.request import Request
 
-from gpuwire.integrations.vllm.kv.engine import check_config, digest_request, find_parts
+from gpuwire.integrations.vllm.kv.engine import check_config, digest_request, find_media, find_parts
 from gpuwire.integrations.vllm.kv.ticket import is_same_prompt
 
 BLOCKS, LAYOUT = 8, KVCacheLayout.LBNHC
@@ -159,3 +159,13 @@ class Prompts(Case):
         for other in ("dog", "french"), ("cat", "german"), ("cat", None):
             self.assertFalse(is_same_prompt(prefills, self.digest(*other)), other)
         self.assertFalse(is_same_prompt(self.digest(), self.digest("cat")))
+
+    def test_images_end_after_the_last_token_that_an_encoder_replaces(self):
+        framed = PlaceholderRange(10, 5, torch.tensor([False, True, False, True, False]))
+        for places, media in (
+            ([], (0, 0)),
+            ([PlaceholderRange(2, 4)], (1, 6)),
+            ([PlaceholderRange(2, 4), framed], (2, 14)),
+        ):
+            request = Fields(mm_features=[Fields(mm_position=place) for place in places])
+            self.assertEqual(find_media(request), media)

@@ -27,11 +27,16 @@ from .cache import Cache
 from .engine import (
     add_salt,
     check_config,
+    count_loaded,
     digest_request,
+    fail_request,
+    find_media,
     find_parts,
+    find_scheduler,
     keeps_all_tokens,
     shorten_prompt,
 )
+from .media import MissingMedia
 from .metrics import GpuwireMetrics, GpuwireStats
 from .options import read_options
 from .scheduler import DecodeScheduler, PrefillScheduler, Step
@@ -69,6 +74,8 @@ class GpuwireConnector(KVConnectorBase_V1, SupportsHMA):
         self._recomputed = max(1, vllm_config.num_reprefillable_tokens)
         self._prefill: PrefillScheduler | None = None
         self._decode = DecodeScheduler(self._recomputed)
+        self._missing = MissingMedia()
+        self._scheduler: Any = None
         self._worker: Worker | None = None
         self._identity: Identity | None = None
 
@@ -87,6 +94,10 @@ class GpuwireConnector(KVConnectorBase_V1, SupportsHMA):
 
     # ---- The scheduler ----
 
+    def bind_kv_cache_manager(self, kv_cache_manager: Any) -> None:
+        super().bind_kv_cache_manager(kv_cache_manager)
+        self._scheduler = find_scheduler()
+
     def set_xfer_handshake_metadata(self, metadata: Mapping[int, Identity]) -> None:
         if metadata and self._prefill is None:  # vLLM calls it again after each wake-up
             self._prefill = PrefillScheduler(metadata[0])
@@ -103,8 +114,9 @@ class GpuwireConnector(KVConnectorBase_V1, SupportsHMA):
                         "Request %r is computed here: its kv_transfer_params are of another prompt",
                         name,
                     )
-            elif not request.mm_features and (media := self._decode.media(name)):
-                add_salt(request, media)  # its tokens are the same for any image of that size
+            offsets = (feature.mm_position.offset for feature in request.mm_features)
+            if salt := self._missing.add(name, params, offsets):
+                add_salt(request, salt)
         elif _asks(request, "do_remote_decode"):
             if self._prefill is None:
                 LOGGER.warning("A kv_consumer keeps no blocks for do_remote_decode")
@@ -115,8 +127,15 @@ class GpuwireConnector(KVConnectorBase_V1, SupportsHMA):
     def may_load_async(self, request: Any) -> bool:
         return self._decode.is_waiting(request.request_id)
 
-    def get_num_new_matched_tokens(self, request: Any, computed: int) -> tuple[int, bool]:
-        count = self._decode.count(request.request_id, request.num_prompt_tokens, computed)
+    def get_num_new_matched_tokens(self, request: Any, computed: int) -> tuple[int | None, bool]:
+        """vLLM asks whenever a request starts: also after a preemption, or a failed load."""
+        name = request.request_id
+        count = self._decode.count(name, request.num_prompt_tokens, computed)
+        if name in self._missing:
+            first = computed + count_loaded(self._scheduler, request, computed, count)
+            if not self._missing.may_compute(name, first):
+                fail_request(self._scheduler, request)
+                return None, False
         return count, count > 0
 
     def get_loaded_kv_cache_group_ids(self, request: Any) -> Any:
@@ -147,14 +166,16 @@ class GpuwireConnector(KVConnectorBase_V1, SupportsHMA):
         self, request: Any, block_ids: tuple[list[int], ...]
     ) -> tuple[bool, dict[str, Any] | None]:
         self._decode.drop(request.request_id)
+        self._missing.drop(request.request_id)
         wanted = _asks(request, "do_remote_decode") and not _asks(request, "do_remote_prefill")
         if not wanted or not self._prefill or request.status not in _COMPLETED:
             return False, None
         tokens = request.num_prompt_tokens
         if request.num_computed_tokens != tokens and not keeps_all_tokens(self._kv_cache_config):
             return False, None  # it went on generating, and its state is past the prompt
-        prompt = digest_request(request, tokens)
-        if not (params := self._prefill.lease(request.request_id, block_ids, tokens, prompt)):
+        prompt, media = digest_request(request, tokens), find_media(request)
+        params = self._prefill.lease(request.request_id, block_ids, tokens, prompt, media)
+        if not params:
             return False, None
         return True, {**params, "remote_engine_id": self._kv_transfer_config.engine_id}
 

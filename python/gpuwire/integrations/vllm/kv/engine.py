@@ -3,14 +3,17 @@
 
 from __future__ import annotations
 
+import inspect
+import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
+from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.kv_cache_interface import AttentionSpec, MambaSpec
 
 from .geometry import Part
-from .ticket import digest_prompt
+from .ticket import Media, digest_prompt
 
 # By exact name, since a subclass may give its blocks another meaning.
 _KEEPS = {
@@ -69,6 +72,41 @@ def add_salt(request: Any, salt: str) -> None:
     request.cache_salt = repr((request.cache_salt, salt))
     request.block_hashes.clear()
     request.update_block_hashes()
+
+
+def find_scheduler() -> Any:
+    """The one that is calling. vLLM hands a connector neither it nor a way to fail a request."""
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        if isinstance(caller := frame.f_locals.get("self"), Scheduler):
+            return weakref.proxy(caller)
+    raise ValueError("GpuwireConnector cannot serve a --scheduler-cls that is no vLLM Scheduler")
+
+
+def count_loaded(scheduler: Any, request: Any, computed: int, offered: int) -> int:
+    """How many of the offered tokens the scheduler will load. It computes the others."""
+    if request.skip_reading_external_kv:  # after a failed load, or for prompt_logprobs
+        return 0
+    if auxiliary := scheduler.aux_output_connector:  # it returns routed experts
+        return int(auxiliary.cap_external_hit(request, computed, offered))
+    return offered
+
+
+def fail_request(scheduler: Any, request: Any) -> None:
+    """It ends in an error after this step, as when vLLM itself misses an encoder's input.
+
+    Until then it must be given None matched tokens, which keeps it from running.
+    """
+    scheduler.encoder_cache_mismatch_reqs.add(request.request_id)
+    # With either of these, the scheduler would take None for 0.
+    request.has_failed_kv_load, request.prefix_cache_hit_limit = False, None
+
+
+def find_media(request: Any) -> Media:
+    places = [feature.mm_position for feature in request.mm_features]
+    ends = (last + 1 for place in places for _, last in place.extract_embeds_range())
+    end = max(ends, default=0)
+    return Media(sum(place.offset < end for place in places), end)
 
 
 def digest_request(request: Any, tokens: int) -> str:

@@ -14,11 +14,12 @@ from . import Refused
 from .options import RENEWAL_INTERVAL
 from .ticket import (
     LEASE_SLOTS,
+    NO_MEDIA,
     Identity,
     Lease,
+    Media,
     Ticket,
     is_same_prompt,
-    media_of,
     read_ticket,
     write_ticket,
 )
@@ -50,16 +51,20 @@ class PrefillScheduler:
         self._new: dict[str, Lease] = {}
 
     def lease(
-        self, request_id: str, blocks: Iterable[Iterable[int]], tokens: int, prompt: str
+        self,
+        request_id: str,
+        blocks: Iterable[Iterable[int]],
+        tokens: int,
+        prompt: str,
+        media: Media = NO_MEDIA,
     ) -> dict[str, Any] | None:
         """Gives the parameters for the decode, or None if the blocks are not held."""
         if len(self._leases) == LEASE_SLOTS:
             return None
         lease = self._free.pop() if self._free else Lease(len(self._leases), 0)
         self._leases[request_id] = self._new[request_id] = lease
-        ticket = Ticket(
-            self._identity.prefill, lease, tokens, [list(group) for group in blocks], prompt
-        )
+        groups = [list(group) for group in blocks]
+        ticket = Ticket(self._identity.prefill, lease, tokens, groups, prompt, media)
         return write_ticket(ticket, self._identity, request_id)
 
     def ended(self, request_id: str) -> None:
@@ -94,19 +99,13 @@ class DecodeScheduler:
         except Refused as refusal:
             self._waiting[request_id] = str(refusal)
             return True
-        is_its_own = is_same_prompt(ticket.prompt, prompt := digest(ticket.tokens))
-        lacks_media = is_its_own and prompt != ticket.prompt  # so it must load, or fail
-        if lacks_media or hash(repr(ticket)) not in self._released:
+        is_its_own = is_same_prompt(ticket.prompt, digest(ticket.tokens))
+        if hash(repr(ticket)) not in self._released:
             self._waiting[request_id] = ticket
             self._users[ticket.signature] += 1
             if not is_its_own:
                 self.drop(request_id)
         return is_its_own
-
-    def media(self, request_id: str) -> str:
-        """The digest of the images and sounds behind the blocks that it waits for, if any."""
-        ticket = self._waiting.get(request_id)
-        return media_of(ticket.prompt) if isinstance(ticket, Ticket) else ""
 
     def is_waiting(self, request_id: str) -> bool:
         return request_id in self._waiting

@@ -17,9 +17,9 @@ SECRET_PURPOSE = "vllm.1.tickets"
 
 _LEASE_IN_ID = re.compile(
     r"@([][A-Za-z0-9_.:%-]{1,270}):([0-9a-f]{16}):([0-9]{1,9}):([0-9]{1,18})"
-    r":([0-9a-f]{32}):([0-9a-f]{32})\Z"
+    r":([0-9a-f]{32}):([0-9]{1,9}):([0-9]{1,9}):([0-9a-f]{32})\Z"
 )
-_NO_MEDIA = "0" * 16
+_NO_DIGEST = "0" * 16
 
 
 class Prefill(NamedTuple):
@@ -44,16 +44,28 @@ class Lease(NamedTuple):
     generation: int
 
 
+class Media(NamedTuple):
+    """A prompt's images and sounds, for which its tokens have only placeholders."""
+
+    items: int
+    end: int  # the token after the last placeholder
+
+
+NO_MEDIA = Media(0, 0)
+
+
 class Ticket(NamedTuple):
     prefill: Prefill
     lease: Lease
     tokens: int
     blocks: list[list[int]]  # for each cache group; 0 where the prefill has dropped one
     prompt: str  # the digest of those tokens
+    media: Media  # of the whole prompt, which may go on after those tokens
     signature: str = ""
 
     def sign(self, secret: str) -> str:
-        text = repr((*self.prefill, *self.lease, self.tokens, self.blocks, self.prompt)).encode()
+        fields = (*self.prefill, *self.lease, self.tokens, self.blocks, self.prompt, *self.media)
+        text = repr(fields).encode()
         return hashlib.blake2b(text, key=secret.encode(), digest_size=16).hexdigest()
 
     def is_signed(self, secret: str) -> bool:
@@ -71,17 +83,12 @@ def digest_prompt(
     text = hashlib.blake2b(repr(adapter).encode(), digest_size=8)
     text.update(array.array("q", token_ids).tobytes() + embeddings)
     rest = hashlib.blake2b(repr(list(media)).encode(), digest_size=8).hexdigest()
-    return text.hexdigest() + (rest if media else _NO_MEDIA)
+    return text.hexdigest() + (rest if media else _NO_DIGEST)
 
 
 def is_same_prompt(prefills: str, decodes: str) -> bool:
     """A router may send the decode only the tokens, and it then cannot compute the prompt."""
-    return decodes in (prefills, prefills[: -len(_NO_MEDIA)] + _NO_MEDIA)
-
-
-def media_of(prompt: str) -> str:
-    """The part of a digest that is of images and sounds. Empty if there are none."""
-    return prompt[-len(_NO_MEDIA) :].replace(_NO_MEDIA, "")
+    return decodes in (prefills, prefills[: -len(_NO_DIGEST)] + _NO_DIGEST)
 
 
 def write_ticket(ticket: Ticket, identity: Identity, request_id: str) -> dict[str, Any]:
@@ -90,7 +97,8 @@ def write_ticket(ticket: Ticket, identity: Identity, request_id: str) -> dict[st
     So does the address, since some routers rewrite `remote_host`, which would break the signature.
     """
     host, _, port = ticket.prefill.address.rpartition(":")
-    fields = (*ticket.prefill, *ticket.lease, ticket.prompt, ticket.sign(identity.secret))
+    signature = ticket.sign(identity.secret)
+    fields = (*ticket.prefill, *ticket.lease, ticket.prompt, *ticket.media, signature)
     return {
         "do_remote_prefill": True,
         "do_remote_decode": False,
@@ -117,6 +125,14 @@ def _number(value: Any, key: str, limit: int) -> int:
     return int(value)
 
 
+def read_media(params: Mapping[str, Any]) -> tuple[Media, str]:
+    """Also gives their digest. It needs only the request's id: the rest may be malformed."""
+    name = params.get("remote_request_id")
+    if not isinstance(name, str) or not (found := _LEASE_IN_ID.search(name)):
+        return NO_MEDIA, _NO_DIGEST
+    return Media(int(found[6]), int(found[7])), found[5][-len(_NO_DIGEST) :]
+
+
 def read_ticket(params: Mapping[str, Any]) -> Ticket:
     name, groups = params.get("remote_request_id"), params.get("remote_block_ids")
     if not isinstance(name, str) or not (found := _LEASE_IN_ID.search(name)):
@@ -129,5 +145,6 @@ def read_ticket(params: Mapping[str, Any]) -> Ticket:
         _number(params.get("remote_num_tokens"), "remote_num_tokens", 1 << 32),
         [[_number(block, "remote_block_ids", 1 << 32) for block in group] for group in groups],
         found[5],
-        found[6],
+        Media(int(found[6]), int(found[7])),
+        found[8],
     )
