@@ -322,6 +322,12 @@ GW_API int gw_expose_replace(gw_region *region, const char *name, unsigned acces
  */
 GW_API int gw_deregister(gw_region *region, int timeout_ms);
 
+/*
+ * Looks now for stale regions among those that peers reach directly, as the node does by itself
+ * from time to time. Then waits for peers to let go of them, or gives -EBUSY.
+ */
+GW_API int gw_check_regions(gw_node *node, int timeout_ms);
+
 /* ---- Peers ---- */
 
 enum gw_connect_flags {

@@ -3,132 +3,155 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import operator
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _native
-from ._collector import instances_of
-from ._module_index import (
-    KNOWN_MODULES,
-    SUBMODULES,
-    TENSORS,
-    ModuleIndex,
-    Slot,
-    holder_of,
-    tensor_slots,
-)
+from ._errors import Error
+from ._module_index import KNOWN_MODULES, SUBMODULES, TENSORS, Slot, holder_of, tensor_slots
 from ._torch import address_of, addresses_of
 
-# For the id of a module's dict, a name in it, and a guard's address: the id of what the dict must
-# keep under that name, and the guard. native/dict_watcher.c reads it.
-_expected: dict[int, dict[str, dict[int, tuple[int, ctypes.c_uint64]]]] = {}
-_lock = threading.RLock()
-_ended: list[tuple[int, list[tuple[int, str]]]] = []  # guards to take out of it, and from where
+if TYPE_CHECKING:
+    from ._node import Node
+
+# A peer that takes longer to let go of a stale region is stopped, and must not stall the model.
+_LET_GO_MS = 1000
 # torch.func.functional_call and torch.export swap tensors in for the length of one call.
 _TEMPORARY_WRITER = "torch.nn.utils._named_member_accessor"
 
 
+class Expected(NamedTuple):
+    """What a module's dict must keep under one name."""
+
+    held: int  # its id
+    address: int  # 0 for a submodule
+    guard: ctypes.c_uint64  # native/dict_watcher.c may set it after `models` has gone
+    models: weakref.ref[Models]
+
+
+# The innermost keys of both tables are the addresses of guards.
+_expected: dict[int, dict[str, dict[int, Expected]]] = {}  # by a dict's id, and a name in it
+_registered: dict[int, dict[int, weakref.ref[Models]]] = {}  # by a tensor's address
+_ended: list[tuple[int, set[int], set[tuple[int, str]]]] = []  # guards, and where they still are
+_lock = threading.RLock()
+
+
 class Models:
-    """The parameters and buffers behind some tensors, and a guard that is set if one is replaced."""
+    """The parameters and buffers behind some tensors, and a guard that is set if one leaves them."""
 
-    def __init__(self) -> None:
+    def __init__(self, node: Node, tensors: Sequence[Any], thorough: bool) -> None:
         self.originals: dict[int, list[Any]] = {}
-        self._replaced = ctypes.c_uint64(0)
-        self.guard = ctypes.addressof(self._replaced)
-        # Where Python cannot watch dicts: the holders, names and tensors that `check` compares.
-        self.unwatched: list[tuple[Any, ...]] = []
+        self._guard = ctypes.c_uint64(0)
+        self.guard = ctypes.addressof(self._guard)
+        self._node, self._has_told_peers = weakref.ref(node), False
+        self._places: set[tuple[int, str]] = set()
+        # For `check`: the dicts that Python cannot watch, and the tensors that regions do not guard.
+        self._unwatched: dict[tuple[int, str], tuple[dict[str, Any], Any]] = {}
+        self._adopted: dict[int, Any] = {}
 
-    def _follow(self, tensor: Any) -> None:
-        known = self.originals.setdefault(address_of(tensor), [])
-        if id(tensor) not in map(id, known):
-            known.append(tensor)
-
-    def _watch(self, index: ModuleIndex, addresses: Iterable[int]) -> None:
-        if not (slots := [slot for address in addresses for slot in index.find(address)]):
-            return
-        for slot in slots:
-            self._follow(slot.held)
-        if _install_hooks():
-            seen: set[int] = set()
-            for slot in slots:  # it grows by each module's parents
-                if id(slot.module) not in seen:
-                    seen.add(id(slot.module))
-                    slots += index.find(id(slot.module))
-                _native.watch_dict(slot.holder)
-        else:
-            self.unwatched = list(zip(*slots))[1:]
+        _install_hooks()
+        addresses = [addresses_of(tensor) for tensor in tensors]
+        slots, loose = KNOWN_MODULES.find(tensors, addresses, thorough)
+        for tensor in (*(slot.held for slot in slots), *loose):
+            known = self.originals.setdefault(address_of(tensor), [])
+            if id(tensor) not in map(id, known):
+                known.append(tensor)
+        self._watch(slots + KNOWN_MODULES.parents_of(slots) if _install_hooks() else slots)
+        starts, reference = set().union(*addresses), weakref.ref(self)
         with _lock:
             _forget_ended()
+            for address in starts:
+                _registered.setdefault(address, {})[self.guard] = reference
+        # The collector may call it anywhere, even under the lock, so it leaves the tables alone.
+        weakref.finalize(self, _ended.append, (self.guard, starts, self._places)).atexit = False
+
+    def _watch(self, slots: Iterable[Slot]) -> None:
+        has_watcher, reference = _install_hooks(), weakref.ref(self)
+        with _lock:
             for _, holder, name, held in slots:
-                names = _expected.setdefault(id(holder), {})
-                names.setdefault(name, {})[self.guard] = id(held), self._replaced
-        places = [(id(slot.holder), slot.name) for slot in slots]
-        # The collector may call it anywhere, even under the lock, so it leaves the table alone.
-        weakref.finalize(self, _ended.append, (self.guard, places)).atexit = False
+                expected = Expected(id(held), address_of(held), self._guard, reference)
+                _expected.setdefault(id(holder), {}).setdefault(name, {})[self.guard] = expected
+                self._places.add((id(holder), name))
+                if has_watcher:
+                    _native.watch_dict(holder)
+                else:
+                    self._unwatched[id(holder), name] = holder, held
+        if (self._unwatched or self._adopted) and (node := self._node()):
+            node._models[id(self)] = self
+
+    def adopt(self, slot: Slot) -> None:
+        """A module is about to take a tensor whose memory is registered already."""
+        self._adopted[address_of(slot.held)] = slot.held
+        self._watch([slot])
 
     def check(self) -> None:
-        if self.unwatched:
-            holders, names, held = self.unwatched
-            if not all(map(operator.is_, map(dict.get, holders, names), held)):
-                self._replaced.value = 1
+        """Finds what no hook or watcher reports."""
+        adopted = self._adopted.copy()
+        if list(map(operator.methodcaller("data_ptr"), adopted.values())) != list(adopted):
+            self._guard.value = 1
+        for (_, name), (holder, held) in self._unwatched.copy().items():
+            if holder.get(name) is not held:
+                self._guard.value = 1
+
+    def make_stale(self) -> None:
+        """Peers with direct access would otherwise learn of it only at the node's next check."""
+        self._guard.value = 1
+        if not self._has_told_peers and (node := self._node()):
+            self._has_told_peers = True
+            with contextlib.suppress(Error):  # the node is closed, or a peer is stopped
+                _native.check_regions(node._handle, _LET_GO_MS)
 
 
-def models_of_set(tensors: Iterable[Any]) -> Models:
-    models, torch = Models(), sys.modules.get("torch")
-    if torch and (given := [each for each in tensors if isinstance(each, torch.Tensor)]):
-        with torch._C.DisableTorchFunction():
-            if found := instances_of(torch.nn.Module, torch.nn.Parameter):
-                addresses = {address for each in given for address in addresses_of(each)}
-                modules = [each for each in found if isinstance(each, torch.nn.Module)]
-                models._watch(ModuleIndex(modules), addresses)
-                for each in found:  # a parameter need not be in a module
-                    if address_of(each) in addresses:
-                        models._follow(each)
-    return models
+def models_of(node: Node, arrays: Iterable[Any], thorough: bool) -> Models | None:
+    """`thorough` may search the heap, which takes too long to do for each single tensor."""
+    torch = sys.modules.get("torch")
+    if not torch or not (tensors := [each for each in arrays if isinstance(each, torch.Tensor)]):
+        return None
+    with torch._C.DisableTorchFunction():
+        return Models(node, tensors, thorough)
 
 
-def models_of_tensor(tensor: Any) -> Models | None:
-    _install_hooks()
-    with sys.modules["torch"]._C.DisableTorchFunction():
-        addresses = addresses_of(tensor)
-        if not (index := KNOWN_MODULES.index_for(tensor, addresses)):
-            return None
-        models = Models()
-        models._watch(index, addresses)
-    return models
+def _remove(table: dict[Any, dict[int, Any]], key: object, guard: int) -> None:
+    table.get(key, {}).pop(guard, None)
+    if not table.get(key):
+        table.pop(key, None)
 
 
 def _forget_ended() -> None:
     while _ended:
-        guard, places = _ended.pop()
+        guard, addresses, places = _ended.pop()
+        for address in addresses:
+            _remove(_registered, address, guard)
         for holder, name in places:
-            names = _expected.get(holder, {})
-            names.get(name, {}).pop(guard, None)
-            if not names.get(name):
-                names.pop(name, None)
-            if not names:
+            _remove(_expected.get(holder, {}), name, guard)
+            if not _expected.get(holder):
                 _expected.pop(holder, None)
 
 
-def _guards_of(holder: dict[str, Any], name: str) -> dict[int, tuple[int, ctypes.c_uint64]]:
+def _expected_of(holder: dict[str, Any], name: str) -> dict[int, Expected]:
     return _expected.get(id(holder), {}).get(name, {})
 
 
 def _report(holder: dict[str, Any], name: str, new: Any) -> None:
-    for held, guard in list(_guards_of(holder, name).values()):
-        if held != id(new):
-            guard.value = 1
+    for held, address, _, reference in list(_expected_of(holder, name).values()):
+        if (held != id(new) or address != address_of(new)) and (models := reference()):
+            models.make_stale()
 
 
-def _on_tensor(module: Any, name: str, new: Any) -> None:
-    for kind in TENSORS:
-        _report(holder_of(module, kind), name, new)
+def _on_tensor(kind: str, module: Any, name: str, new: Any) -> None:
+    holder = holder_of(module, kind)
+    for reference in list(_registered.get(address_of(new), {}).values()):
+        if models := reference():
+            models.adopt(Slot(module, holder, name, new))
+    for each in TENSORS:  # a parameter may take a buffer's name
+        _report(holder_of(module, each), name, new)
 
 
 def _slots_under(module: Any) -> list[Slot]:
@@ -136,16 +159,16 @@ def _slots_under(module: Any) -> list[Slot]:
     return [slot for each in modules for slot in tensor_slots(each) if slot.held is not None]
 
 
-def _on_submodule(parent: Any, name: str, new: Any) -> None:
+def _on_submodule(kind: str, parent: Any, name: str, new: Any) -> None:
     """A new one that wraps the old one drops nothing."""
-    holder = holder_of(parent, SUBMODULES)
+    holder = holder_of(parent, kind)
     if old := _slots_under(holder.get(name)):
         kept = {id(slot.held) for slot in _slots_under(new)}
         for slot in old:
             if id(slot.held) not in kept:
                 _report(slot.holder, slot.name, None)
-    guards = _guards_of(holder, name)
-    guards.update({key: (id(new), guard) for key, (_, guard) in guards.copy().items()})
+    expected = _expected_of(holder, name)
+    expected.update({key: each._replace(held=id(new)) for key, each in expected.copy().items()})
 
 
 @functools.lru_cache(maxsize=None)
@@ -155,11 +178,12 @@ def _install_hooks() -> bool:
     modules, module_class = torch.nn.modules.module, torch.nn.Module
     is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
 
-    def hook(report: Callable[[Any, str, Any], None]) -> Callable[[Any, str, Any], None]:
+    def hook(handle: Callable[..., None], kind: str) -> Callable[[Any, str, Any], None]:
         def on_registration(module: Any, name: str, new: Any) -> None:
             if not is_compiling():  # torch.compile cannot trace the rest
                 KNOWN_MODULES.note(module)
-                report(module, name, new)
+                with torch._C.DisableTorchFunction():
+                    handle(kind, module, name, new)
 
         return on_registration
 
@@ -171,8 +195,9 @@ def _install_hooks() -> bool:
             finally:
                 if not is_compiling():
                     KNOWN_MODULES.note(module)
-                    for _, holder, name, tensor in tensor_slots(module):
-                        _report(holder, name, tensor)
+                    with torch._C.DisableTorchFunction():
+                        for _, holder, name, tensor in tensor_slots(module):
+                            _report(holder, name, tensor)
 
         return call_and_report
 
@@ -180,8 +205,8 @@ def _install_hooks() -> bool:
     module_class._apply = reporting(module_class._apply)
     module_class.__setstate__ = reporting(module_class.__setstate__)
     if hasattr(modules, "register_module_module_registration_hook"):  # since PyTorch 2.0
-        modules.register_module_module_registration_hook(hook(_on_submodule))
-        modules.register_module_parameter_registration_hook(hook(_on_tensor))
-        modules.register_module_buffer_registration_hook(hook(_on_tensor))
+        modules.register_module_module_registration_hook(hook(_on_submodule, SUBMODULES))
+        modules.register_module_parameter_registration_hook(hook(_on_tensor, "_parameters"))
+        modules.register_module_buffer_registration_hook(hook(_on_tensor, "_buffers"))
     ignored = getattr(sys.modules.get(_TEMPORARY_WRITER), "__dict__", None)
     return _native.add_dict_watcher(_expected, ignored)

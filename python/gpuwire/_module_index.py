@@ -10,7 +10,7 @@ import contextlib
 import sys
 import threading
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -75,7 +75,7 @@ class ModuleIndex:
 
 
 class KnownModules:
-    """An index of all modules, for single tensors. Searching the heap for each would be slow."""
+    """An index of all modules, which hooks keep up. Searching the heap each time would be slow."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -96,30 +96,57 @@ class KnownModules:
     def _modules(self) -> list[Any]:
         return [module for each in self._all.valuerefs() if (module := each()) is not None]
 
-    def _may_be_missing(self, tensor: Any) -> bool:
-        """No hook reports `weight.data = ...`, after which the index has the wrong address."""
-        if not may_have_alias(tensor):
-            return False
+    def _search_heap(self) -> list[Any]:
+        """Gives the parameters, which need not be in a module."""
+        nn = sys.modules["torch"].nn
+        found = instances_of(nn.Module, nn.Parameter)
+        self._all.update({id(each): each for each in found if isinstance(each, nn.Module)})
+        self._rebuild()
+        return [each for each in found if not isinstance(each, nn.Module)]
+
+    def _share_storage(self, tensor: Any) -> bool:
         holders = [holder_of(module, kind) for module in self._modules() for kind in TENSORS]
         held = list(chain.from_iterable(map(dict.values, holders)))
         return shares_storage(tensor, [each for each in held if hasattr(each, "_cdata")])
 
-    def index_for(self, tensor: Any, addresses: Iterable[int]) -> ModuleIndex | None:
-        """None if no module has a tensor at one of those addresses, which lead to this tensor."""
+    def find(
+        self, tensors: Sequence[Any], addresses: Sequence[set[int]], thorough: bool
+    ) -> tuple[list[Slot], list[Any]]:
+        """Where modules hold the tensors, each by its addresses, and parameters that are there."""
+
+        def look_up() -> dict[int, list[Slot]]:
+            return {address: slots for address in starts if (slots := self._index.find(address))}
+
+        starts: set[int] = set().union(*addresses)
+        parameters = []
         with self._lock:
             if not self._most_entries:
-                for module in instances_of(sys.modules["torch"].nn.Module):
-                    self.note(module)
+                self._search_heap()
             with contextlib.suppress(KeyError):  # there is no more
                 while True:
                     self._index.add(self._changed.popitem()[1])
-            found = any(map(self._index.find, addresses))
-            if self._index.size >= self._most_entries or (
-                not found and self._may_be_missing(tensor)
-            ):
+            if self._index.size >= self._most_entries:
                 self._rebuild()
-                found = any(map(self._index.find, addresses))
-            return self._index if found else None
+            found = look_up()
+            # No hook reports `weight.data = ...`, after which the index has the wrong address.
+            others = (each for each, at in zip(tensors, addresses) if found.keys().isdisjoint(at))
+            if (alias := next(filter(may_have_alias, others), None)) is not None:
+                if thorough:
+                    parameters = self._search_heap()
+                elif self._share_storage(alias):
+                    self._rebuild()
+                found = look_up()
+        slots = list(chain.from_iterable(found.values()))
+        return slots, [each for each in parameters if address_of(each) in starts]
+
+    def parents_of(self, slots: Sequence[Slot]) -> list[Slot]:
+        """Where the slots' modules are held, and where those that hold them are, up to the root."""
+        found, seen = list(slots), set()
+        for slot in found:
+            if id(slot.module) not in seen:
+                seen.add(id(slot.module))
+                found += self._index.find(id(slot.module))
+        return found[len(slots) :]
 
 
 KNOWN_MODULES = KnownModules()

@@ -21,7 +21,7 @@ from ._events import Connected, Done, Event, Gone, Notification
 from ._handle import Closing
 from ._job import Job
 from ._memory import contiguous_memory
-from ._models import Models, models_of_tensor
+from ._models import Models, models_of
 from ._names import Names
 from ._peer import Peer, await_connecting, finish_connecting
 from ._region import Access, Region, register
@@ -163,7 +163,7 @@ class Node(Closing):
         """Takes any contiguous array, and keeps it alive. `device` is where it must be."""
         place = ANYWHERE if device is None else find_place(device)
         found = contiguous_memory(memory)
-        models = None if found.tensor is None else models_of_tensor(found.tensor)
+        models = models_of(self, [found.tensor], thorough=False)
         return register(self, [found], readonly, place, models)
 
     def expose(

@@ -116,8 +116,6 @@ def register(
     where, guards = (start, end - start, place), tuple(sorted(anchor.guards)) if anchor else ()
     region = Region(node, _native.register(node._handle, *where, readonly, kept, guards))
     region._readonly, region._start = readonly, start
-    if models and models.unwatched:
-        node._models[id(models)] = models
     if region._place != HOST:
         gpu = region._place
     elif memory.on_device:

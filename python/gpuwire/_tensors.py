@@ -18,7 +18,7 @@ from ._errors import BusyError, Error, NotFoundError, StaleError, make_error, re
 from ._handle import Closing
 from ._manifest import Manifest
 from ._memory import Memory, strided_memory
-from ._models import Models, models_of_set
+from ._models import Models, models_of
 from ._overlap import Copy, find_shared, pack_positions
 from ._region import Access, Region, common_order, neighbours, register
 from ._remote import Remote, SegmentList
@@ -78,7 +78,7 @@ def _describe(tensors: Mapping[str, object]) -> dict[str, Memory]:
 
 
 def _register(
-    node: Node, memories: Mapping[str, Memory], models: Models
+    node: Node, memories: Mapping[str, Memory], models: Models | None
 ) -> Iterator[tuple[Region, list[str]]]:
     """Regions for the tensors that are not empty, with the names of those in each."""
     for names in neighbours(memories):
@@ -125,7 +125,7 @@ class TensorSet(Closing):
         # New each time, so that a peer never mixes two sets that had the same name.
         prefix = f"tensors/{os.urandom(8).hex()}"
         memories = _describe(tensors)
-        models = models_of_set(tensors.values())
+        models = models_of(self._node, tensors.values(), thorough=True)
         places = dict.fromkeys(memories, (0, 0))
         for index, (region, names) in enumerate(_register(self._node, memories, models)):
             self._regions.append(region)
@@ -221,7 +221,7 @@ class RemoteTensors(Closing):
 
     @without_collections()
     def _prepare(
-        self, tensors: Mapping[str, object], models: Models, ways: Sequence[bool]
+        self, tensors: Mapping[str, object], models: Models | None, ways: Sequence[bool]
     ) -> TensorList:
         manifest, node = self._manifest, self._source._node
         memories = self._match(_describe(tensors))
@@ -267,14 +267,15 @@ class RemoteTensors(Closing):
     def prepare(self, tensors: Mapping[str, object]) -> TensorList:
         """Checks and registers the tensors once, for many posts."""
         flat = flatten(tensors)
-        return self._prepare(flat, models_of_set(flat.values()), (False, True))
+        models = models_of(self._source._node, flat.values(), thorough=True)
+        return self._prepare(flat, models, (False, True))
 
     def put(self, tensors: Mapping[str, object], **options: Unpack[TransferOptions]) -> Request:
-        with self._prepare(flatten(tensors), Models(), (True,)) as prepared:
+        with self._prepare(flatten(tensors), None, (True,)) as prepared:
             return prepared.put(**options)
 
     def get(self, tensors: Mapping[str, object], **options: Unpack[TransferOptions]) -> Request:
-        with self._prepare(flatten(tensors), Models(), (False,)) as prepared:
+        with self._prepare(flatten(tensors), None, (False,)) as prepared:
             return prepared.get(**options)
 
     def close(self) -> None:
@@ -315,7 +316,10 @@ class TensorList(Closing):
     """From RemoteTensors.prepare."""
 
     def __init__(
-        self, by_way: dict[bool, SegmentList | tuple[int, str]], models: Models, has_bytes: bool
+        self,
+        by_way: dict[bool, SegmentList | tuple[int, str]],
+        models: Models | None,
+        has_bytes: bool,
     ) -> None:
         self._by_way = by_way  # for a put and for a get: a list, or why it is refused
         self._models = models
@@ -325,7 +329,8 @@ class TensorList(Closing):
         prepared = self._by_way[put]
         if isinstance(prepared, tuple):
             raise make_error(*prepared)
-        self._models.check()
+        if self._models:
+            self._models.check()
         # With no tensor the list is of the description, which can only be read.
         return prepared._post(put and self._has_bytes, options)
 
@@ -340,4 +345,4 @@ class TensorList(Closing):
         for prepared in self._by_way.values():
             if isinstance(prepared, SegmentList):
                 prepared.close()
-        self._models = Models()
+        self._models = None

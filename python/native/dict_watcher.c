@@ -19,10 +19,10 @@ static PyObject *ignored_globals; /* of the code whose writes are temporary */
 static void set_guards(PyObject *guards, PyObject *value)
 {
     PyObject *address;
-    PyObject *pair;
+    PyObject *entry;
 
-    for (Py_ssize_t at = 0; guards && PyDict_Next(guards, &at, &address, &pair);)
-        if (PyLong_AsVoidPtr(PyTuple_GetItem(pair, 0)) != value)
+    for (Py_ssize_t at = 0; guards && PyDict_Next(guards, &at, &address, &entry);)
+        if (PyLong_AsVoidPtr(PyTuple_GetItem(entry, 0)) != value)
             __atomic_store_n((uint64_t *)PyLong_AsVoidPtr(address), 1, __ATOMIC_RELAXED);
 }
 

@@ -91,5 +91,20 @@ DEFINE(expose)
     return outcome(status);
 }
 
-PyMethodDef region_functions[] = {
-    FUNCTION(register), FUNCTION(region_extent), FUNCTION(region_info), FUNCTION(expose), {0}};
+DEFINE(check_regions)
+{
+    struct handle *node;
+    int timeout_ms;
+    struct call call;
+
+    if (!PyArg_ParseTuple(arguments, "O&i", as_node, &node, &timeout_ms) ||
+        !call_begin(&call, &node, 1))
+        return NULL;
+    int status = gw_check_regions(node->pointer, timeout_ms);
+    call_end(&call);
+    return outcome(status);
+}
+
+PyMethodDef region_functions[] = {FUNCTION(check_regions), FUNCTION(register),
+                                  FUNCTION(region_extent), FUNCTION(region_info),
+                                  FUNCTION(expose),        {0}};

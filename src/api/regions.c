@@ -302,3 +302,31 @@ int gw_deregister(gw_region *region, int timeout_ms)
     detach_and_release(region);
     return 0;
 }
+
+static bool is_stale_region_exported(const gw_node *node)
+{
+    GW_EACH (gw_region, region, &node->watched, watch_link) {
+        if (region->why_stale)
+            return true;
+    }
+    return false;
+}
+
+int gw_check_regions(gw_node *node, int timeout_ms)
+{
+    if (!node)
+        return gw_fail_null("node");
+    const int64_t deadline = gw_deadline(timeout_ms);
+    bool exported;
+
+    if (gw_timeout_check(timeout_ms))
+        return -EINVAL;
+    const int status = gw_exported_regions_validate(node, GW_EVERY_MAPPING);
+    if (status)
+        return status;
+    gw_lock(node);
+    while ((exported = is_stale_region_exported(node)) && gw_wait_locked(node, deadline))
+        continue;
+    gw_unlock(node);
+    return exported ? gw_fail(-EBUSY, "a peer has not let go of a stale region") : 0;
+}

@@ -210,6 +210,7 @@ static void null_handles_are_refused(void)
     assert_refused(gw_region_info(NULL, SIZED(gw_region_info)), -EINVAL);
     assert_refused(gw_expose(NULL, "name", GW_READ), -EINVAL);
     assert_refused(gw_deregister(NULL, 0), -EINVAL);
+    assert_refused(gw_check_regions(NULL, 0), -EINVAL);
     assert_refused(gw_connect(NULL, gw_address(user->other->node), NULL, &peer), -EINVAL);
     assert_refused(gw_peer_info(NULL, SIZED(gw_peer_info)), -EINVAL);
     assert_refused(gw_lookup(NULL, DATA, PATIENCE_MS, &remote), -EINVAL);

@@ -90,6 +90,23 @@ static void peer_knows_before_it_gets_the_owners_notification(void)
     assert_status(side_transfer(PUT, user, SEGMENT(0, 0, 1), 1).status, -ESTALE);
 }
 
+static void check_regions(void *side)
+{
+    assert_ok(gw_check_regions(((struct side *)side)->node, PATIENCE_MS));
+}
+
+static void peer_knows_once_the_owner_has_checked(void)
+{
+    struct side *user = link_to_mappings(3);
+
+    run_in(user->other->child, check_regions, user->other);
+    assert_false(is_stale(user));
+    /* A staged transfer never reaches old pages, and looks only at a region's ends. */
+    remap_owner(user, 1, goes_unchecked(here.local, here.remote) ? 1 : 2);
+    run_in(user->other->child, check_regions, user->other);
+    assert_true(is_stale(user));
+}
+
 static void post_from_freed_memory_is_refused(void)
 {
     struct side *user = link_new(LENGTH, NULL);
@@ -194,6 +211,7 @@ static const struct test tests[] = {
     TEST(remapped_region_goes_stale_with_no_call_by_its_owner, .pairs = GPU_GPU, .needs = ACROSS),
     TEST(lookup_finds_one_changed_mapping_among_several, .pairs = GPU_GPU, .needs = ACROSS),
     TEST(peer_knows_before_it_gets_the_owners_notification, .pairs = GPU_GPU, .needs = ACROSS),
+    TEST(peer_knows_once_the_owner_has_checked, .pairs = GPU_GPU, .needs = ACROSS),
     TEST(post_from_freed_memory_is_refused, .pairs = GPU_GPU),
     TEST(region_goes_stale_when_a_guard_changes, .pairs = LIKE_PAIRS),
     /* Verbs pins the pages, so a NIC goes on reaching them. */

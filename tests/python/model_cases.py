@@ -14,8 +14,9 @@ from framework_cases import TorchCase
 from support import LIMIT_S
 
 import gpuwire
-from gpuwire._models import _guards_of
-from gpuwire._module_index import ModuleIndex
+from gpuwire._collector import instances_of
+from gpuwire._models import _expected_of, _registered
+from gpuwire._module_index import KNOWN_MODULES, ModuleIndex
 
 WATCHES_DICTS = sys.version_info >= (3, 12)
 
@@ -108,6 +109,7 @@ class ModelCases(TorchCase):
 
     def test_a_set_finds_a_frozen_model(self):
         far, near = (self.torch.nn.Linear(4, 4, device=self.device) for _ in range(2))
+        KNOWN_MODULES.__init__()  # as in a program that makes its model before it uses gpuwire
         gc.freeze()
         self.addCleanup(gc.unfreeze)
         self.owner.expose_tensors("set", far.state_dict())
@@ -215,6 +217,68 @@ class ModelCases(TorchCase):
                     leave(model)
                     self.assertRaises(gpuwire.StaleError, self.peer.lookup, "one")
 
+    def test_a_peer_with_direct_access_knows_once_the_model_has_moved(self):
+        torch = self.torch
+        for leave in (
+            lambda model: model.double(),
+            lambda model: model.load_state_dict(copy.deepcopy(model.state_dict()), assign=True),
+        ):
+            far, near = (torch.nn.Linear(4, 4, device=self.device) for _ in range(2))
+            with self.owner.expose_tensors("set", far.state_dict()):
+                pulled = self.peer.lookup_tensors("set").prepare(near.state_dict())
+                request = pulled.get()
+                request.wait()
+                self.assertEqual(request.info.transport, "local")
+                leave(far)
+                self.assertRaises(gpuwire.StaleError, lambda: pulled.get().wait())  # noqa: B023
+
+    def test_tensors_follow_a_module_that_takes_them_later(self):
+        torch = self.torch
+        source = torch.nn.Linear(4, 4, device=self.device)
+        self.owner.expose_tensors("set", source.state_dict())
+        for leave in (
+            lambda model: model.double(),
+            lambda model: setattr(model, "bias", None),
+            lambda model: setitem(model._parameters, "bias", None),
+            lambda model: setattr(model.weight, "data", model.weight.data.clone()),
+        ):
+            tensors = {name: torch.zeros_like(each) for name, each in source.state_dict().items()}
+            pulled = self.peer.lookup_tensors("set").prepare(tensors)
+            model = torch.nn.Linear(4, 4, device="meta")
+            model.load_state_dict(tensors, assign=True)
+            pulled.get().wait()
+            self.assertTrue(torch.equal(model.weight, source.weight))
+            leave(model)
+            self.assertRaises(gpuwire.StaleError, pulled.get)
+
+        model, cache = torch.nn.Module(), torch.zeros(4, device=self.device)
+        self.owner.expose("cache", cache)
+        model.register_buffer("cache", cache)
+        model.double()
+        self.assertRaises(gpuwire.StaleError, self.peer.lookup, "cache")
+
+    def test_another_tensor_of_the_same_memory_is_followed_in_turn(self):
+        far, near = (self.torch.nn.BatchNorm1d(4, device=self.device) for _ in range(2))
+        self.owner.expose_tensors("set", far.state_dict())
+        pulled = self.peer.lookup_tensors("set").prepare(near.state_dict())
+        near.load_state_dict(near.state_dict(), assign=True)
+        near.running_mean = near.running_mean.detach()
+        pulled.get().wait()
+        near.double()
+        self.assertRaises(gpuwire.StaleError, pulled.get)
+
+    def test_a_set_searches_the_heap_only_for_a_tensor_of_unknown_origin(self):
+        torch = self.torch
+        self.node.register(self.random(8)).close()
+        model = torch.nn.Linear(4, 4, device=self.device)
+        loose = torch.nn.Parameter(model.bias.detach().clone())
+        with mock.patch("gpuwire._module_index.instances_of", side_effect=instances_of) as search:
+            self.owner.expose_tensors("known", {**model.state_dict(), "plain": loose.data + 1})
+            search.assert_not_called()
+            self.owner.expose_tensors("loose", {"loose": loose.data})
+        loose.data = loose.data.clone()
+        self.assertRaises(gpuwire.StaleError, self.peer.lookup_tensors, "loose")
+
     def test_one_tensor_outlasts_changes_to_the_others_and_its_model(self):
         model = self.torch.nn.Linear(4, 4, device=self.device)
         expected, near = model.weight.detach().clone(), self.torch.zeros(4, 4, device=self.device)
@@ -247,4 +311,5 @@ class ModelCases(TorchCase):
         model = self.torch.nn.Linear(4, 4, device=self.device)
         for _ in range(5):
             self.node.register(model.weight.data).close()
-        self.assertLessEqual(len(_guards_of(model._parameters, "weight")), 1)
+        self.assertLessEqual(len(_expected_of(model._parameters, "weight")), 1)
+        self.assertLessEqual(len(_registered[model.weight.data_ptr()]), 1)
