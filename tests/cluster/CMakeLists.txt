@@ -32,3 +32,5 @@ foreach(name ${names})
   set_tests_properties(cluster.${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600
     ENVIRONMENT "GPUWIRE_BUILD=${PROJECT_BINARY_DIR};PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/cli")
 endforeach()
+# `check` compares the pairs' rates, and rightly fails one that other tests slow down.
+set_tests_properties(cluster.check cluster.launchers PROPERTIES RUN_SERIAL ON)
