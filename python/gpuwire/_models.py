@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _native
 from ._errors import Error
+from ._memory import Memory
 from ._module_index import KNOWN_MODULES, SUBMODULES, TENSORS, Slot, holder_of, tensor_slots
 from ._torch import address_of, addresses_of
 
@@ -109,12 +110,11 @@ class Models:
                 _native.check_regions(node._handle, _LET_GO_MS)
 
 
-def models_of(node: Node, arrays: Iterable[Any], thorough: bool) -> Models | None:
+def models_of(node: Node, memories: Iterable[Memory], thorough: bool) -> Models | None:
     """`thorough` may search the heap, which takes too long to do for each single tensor."""
-    torch = sys.modules.get("torch")
-    if not torch or not (tensors := [each for each in arrays if isinstance(each, torch.Tensor)]):
+    if not (tensors := [memory.tensor for memory in memories if memory.tensor is not None]):
         return None
-    with torch._C.DisableTorchFunction():
+    with sys.modules["torch"]._C.DisableTorchFunction():
         return Models(node, tensors, thorough)
 
 

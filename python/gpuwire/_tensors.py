@@ -125,7 +125,7 @@ class TensorSet(Closing):
         # New each time, so that a peer never mixes two sets that had the same name.
         prefix = f"tensors/{os.urandom(8).hex()}"
         memories = _describe(tensors)
-        models = models_of(self._node, tensors.values(), thorough=True)
+        models = models_of(self._node, memories.values(), thorough=True)
         places = dict.fromkeys(memories, (0, 0))
         for index, (region, names) in enumerate(_register(self._node, memories, models)):
             self._regions.append(region)
@@ -221,10 +221,11 @@ class RemoteTensors(Closing):
 
     @without_collections()
     def _prepare(
-        self, tensors: Mapping[str, object], models: Models | None, ways: Sequence[bool]
+        self, tensors: Mapping[str, object], ways: Sequence[bool], follows_models: bool = False
     ) -> TensorList:
         manifest, node = self._manifest, self._source._node
         memories = self._match(_describe(tensors))
+        models = models_of(node, memories.values(), thorough=True) if follows_models else None
         regions: list[Region] = []
         puts: list[Copy] = []
         places = []
@@ -266,16 +267,14 @@ class RemoteTensors(Closing):
 
     def prepare(self, tensors: Mapping[str, object]) -> TensorList:
         """Checks and registers the tensors once, for many posts."""
-        flat = flatten(tensors)
-        models = models_of(self._source._node, flat.values(), thorough=True)
-        return self._prepare(flat, models, (False, True))
+        return self._prepare(flatten(tensors), (False, True), follows_models=True)
 
     def put(self, tensors: Mapping[str, object], **options: Unpack[TransferOptions]) -> Request:
-        with self._prepare(flatten(tensors), None, (True,)) as prepared:
+        with self._prepare(flatten(tensors), (True,)) as prepared:
             return prepared.put(**options)
 
     def get(self, tensors: Mapping[str, object], **options: Unpack[TransferOptions]) -> Request:
-        with self._prepare(flatten(tensors), None, (False,)) as prepared:
+        with self._prepare(flatten(tensors), (False,)) as prepared:
             return prepared.get(**options)
 
     def close(self) -> None:

@@ -279,6 +279,20 @@ class ModelCases(TorchCase):
         loose.data = loose.data.clone()
         self.assertRaises(gpuwire.StaleError, self.peer.lookup_tensors, "loose")
 
+    def test_a_set_follows_the_module_behind_a_storage_or_a_numpy_array(self):
+        views = [lambda weight: weight.untyped_storage()]
+        if self.device == "cpu":
+            views.append(lambda weight: weight.detach().numpy())
+        for index, view in enumerate(views):
+            far, near = (self.torch.nn.Linear(4, 4, device=self.device) for _ in range(2))
+            self.owner.expose_tensors(str(index), {"weight": view(far.weight)})
+            pulled = self.peer.lookup_tensors(str(index)).prepare({"weight": view(near.weight)})
+            pulled.get().wait()
+            near.double()
+            self.assertRaises(gpuwire.StaleError, pulled.get)
+            far.double()
+            self.assertRaises(gpuwire.StaleError, self.peer.lookup_tensors, str(index))
+
     def test_one_tensor_outlasts_changes_to_the_others_and_its_model(self):
         model = self.torch.nn.Linear(4, 4, device=self.device)
         expected, near = model.weight.detach().clone(), self.torch.zeros(4, 4, device=self.device)
