@@ -57,14 +57,14 @@ class Models:
         self._unwatched: dict[tuple[int, str], tuple[dict[str, Any], Any]] = {}
         self._adopted: dict[int, Any] = {}
 
-        _install_hooks()
+        self._has_watcher = _install_hooks()
         addresses = [addresses_of(tensor) for tensor in tensors]
         slots, loose = KNOWN_MODULES.find(tensors, addresses, thorough)
         for tensor in (*(slot.held for slot in slots), *loose):
             known = self.originals.setdefault(address_of(tensor), [])
             if id(tensor) not in map(id, known):
                 known.append(tensor)
-        self._watch(slots + KNOWN_MODULES.parents_of(slots) if _install_hooks() else slots)
+        self._watch(slots + KNOWN_MODULES.parents_of(slots) if self._has_watcher else slots)
         starts, reference = set().union(*addresses), weakref.ref(self)
         with _lock:
             _forget_ended()
@@ -74,13 +74,13 @@ class Models:
         weakref.finalize(self, _ended.append, (self.guard, starts, self._places)).atexit = False
 
     def _watch(self, slots: Iterable[Slot]) -> None:
-        has_watcher, reference = _install_hooks(), weakref.ref(self)
+        reference = weakref.ref(self)
         with _lock:
             for _, holder, name, held in slots:
                 expected = Expected(id(held), address_of(held), self._guard, reference)
                 _expected.setdefault(id(holder), {}).setdefault(name, {})[self.guard] = expected
                 self._places.add((id(holder), name))
-                if has_watcher:
+                if self._has_watcher:
                     _native.watch_dict(holder)
                 else:
                     self._unwatched[id(holder), name] = holder, held

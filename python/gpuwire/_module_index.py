@@ -120,8 +120,7 @@ class KnownModules:
         starts: set[int] = set().union(*addresses)
         parameters = []
         with self._lock:
-            if not self._most_entries:
-                self._search_heap()
+            searched = None if self._most_entries else self._search_heap()
             with contextlib.suppress(KeyError):  # there is no more
                 while True:
                     self._index.add(self._changed.popitem()[1])
@@ -132,7 +131,7 @@ class KnownModules:
             others = (each for each, at in zip(tensors, addresses) if found.keys().isdisjoint(at))
             if (alias := next(filter(may_have_alias, others), None)) is not None:
                 if thorough:
-                    parameters = self._search_heap()
+                    parameters = self._search_heap() if searched is None else searched
                 elif self._share_storage(alias):
                     self._rebuild()
                 found = look_up()
