@@ -15,7 +15,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from ._collector import instances_of
-from ._torch import address_of, may_have_alias, shares_storage
+from ._torch import address_of, addresses_of, may_have_alias, shares_storage
 
 SUBMODULES = "_modules"
 TENSORS = ("_parameters", "_buffers")
@@ -25,21 +25,30 @@ class Slot(NamedTuple):
     """`holder`, one of the module's dicts, has `held` under `name`."""
 
     module: Any
-    holder: dict[str, Any]
+    kind: str
+    holder: Any
     name: str
     held: Any
 
 
-def holder_of(module: Any, kind: str) -> dict[str, Any]:
+def holder_of(module: Any, kind: str) -> Any:
+    """A dict, or TorchScript's wrapper of one in C++."""
     holder = vars(module).get(kind)
-    return holder if isinstance(holder, dict) else {}
+    return holder if hasattr(holder, "items") else {}
+
+
+def held_in(holder: Any, name: str) -> Any:
+    """Indexing one of DeepSpeed's dicts may gather the parameter, and TorchScript's has no `get`."""
+    if isinstance(holder, dict):
+        return holder.get(name)
+    return holder[name] if name in holder else None  # noqa: SIM401
 
 
 def tensor_slots(module: Any) -> Iterator[Slot]:
     for kind in TENSORS:
         holder = holder_of(module, kind)
         for name, tensor in list(holder.items()):
-            yield Slot(module, holder, name, tensor)
+            yield Slot(module, kind, holder, name, tensor)
 
 
 def _key(kind: str, held: Any) -> int:
@@ -69,8 +78,8 @@ class ModuleIndex:
         for (_, kind, name), reference in list(self._entries.get(key, {}).items()):
             if (module := reference()) is not None:
                 holder = holder_of(module, kind)
-                if _key(kind, held := holder.get(name)) == key:
-                    slots.append(Slot(module, holder, name, held))
+                if _key(kind, held := held_in(holder, name)) == key:
+                    slots.append(Slot(module, kind, holder, name, held))
         return slots
 
 
@@ -106,17 +115,18 @@ class KnownModules:
 
     def _share_storage(self, tensor: Any) -> bool:
         holders = [holder_of(module, kind) for module in self._modules() for kind in TENSORS]
-        held = list(chain.from_iterable(map(dict.values, holders)))
+        held = list(chain.from_iterable([holder.values() for holder in holders]))
         return shares_storage(tensor, [each for each in held if hasattr(each, "_cdata")])
 
     def find(
-        self, tensors: Sequence[Any], addresses: Sequence[set[int]], thorough: bool
-    ) -> tuple[list[Slot], list[Any]]:
-        """Where modules hold the tensors, each by its addresses, and parameters that are there."""
+        self, tensors: Sequence[Any], thorough: bool
+    ) -> tuple[set[int], list[Slot], list[Any]]:
+        """The tensors' addresses, where modules hold those, and other parameters that are there."""
 
         def look_up() -> dict[int, list[Slot]]:
             return {address: slots for address in starts if (slots := self._index.find(address))}
 
+        addresses = list(map(addresses_of, tensors))
         starts: set[int] = set().union(*addresses)
         parameters = []
         with self._lock:
@@ -136,7 +146,7 @@ class KnownModules:
                     self._rebuild()
                 found = look_up()
         slots = list(chain.from_iterable(found.values()))
-        return slots, [each for each in parameters if address_of(each) in starts]
+        return starts, slots, [each for each in parameters if address_of(each) in starts]
 
     def parents_of(self, slots: Sequence[Slot]) -> list[Slot]:
         """Where the slots' modules are held, and where those that hold them are, up to the root."""

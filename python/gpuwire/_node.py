@@ -21,9 +21,10 @@ from ._events import Connected, Done, Event, Gone, Notification
 from ._handle import Closing
 from ._job import Job
 from ._memory import contiguous_memory
-from ._models import Models, models_of
+from ._models import models_of
 from ._names import Names
 from ._peer import Peer, await_connecting, finish_connecting
+from ._poller import Poller
 from ._region import Access, Region, register
 from ._request import describe_request
 from ._streams import CURRENT, NodeStreams
@@ -98,8 +99,6 @@ class Node(Closing):
         self._key = key
         self._streams = NodeStreams()
         self._names = Names()
-        # Those that need `check`. Unlike a WeakSet, it can be listed while another thread adds.
-        self._models: weakref.WeakValueDictionary[int, Models] = weakref.WeakValueDictionary()
         self._cut_off: set[_native.Handle] = set()  # by the program; their Gone is no surprise
         self._watcher = Watcher()
         self._peers: weakref.WeakValueDictionary[_native.Handle, Peer]
@@ -116,6 +115,7 @@ class Node(Closing):
             | (_native.PLAINTEXT if plaintext else 0),
             None if socket_dir is None else os.fspath(socket_dir),
         )
+        self._poller = Poller(self._handle)
         timeout_ms = _native.node_timeout(self._handle)  # GPUWIRE_TIMEOUT may have set it
         self._timeout = math.inf if timeout_ms == _native.FOREVER else timeout_ms / 1000
         _nodes.add(self)

@@ -249,9 +249,7 @@ class Peer(Child):
 
     def notify(self, data: bytes = b"", **options: Unpack[NotifyOptions]) -> Request:
         """Sends bytes, which the peer gets as a Notification."""
-        for reference in self._node._models.valuerefs():
-            if models := reference():
-                models.check()
+        self._node._poller.check()
         streams = self._node._streams
         native = transfer_options(streams.latest, **options)
         if options.get("after", CURRENT) is CURRENT:

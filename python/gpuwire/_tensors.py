@@ -328,8 +328,8 @@ class TensorList(Closing):
         prepared = self._by_way[put]
         if isinstance(prepared, tuple):
             raise make_error(*prepared)
-        if self._models:
-            self._models.check()
+        if self._models and self._models.changes():
+            self._models.make_stale()
         # With no tensor the list is of the description, which can only be read.
         return prepared._post(put and self._has_bytes, options)
 

@@ -4,8 +4,12 @@
 import collections
 import copy
 import gc
+import io
 import itertools
 import sys
+import threading
+import time
+import warnings
 import weakref
 from operator import setitem
 from unittest import mock
@@ -146,12 +150,11 @@ class ModelCases(TorchCase):
             lambda model: setitem(model[0][0]._buffers, "running_var", self.random(16)),
             lambda model: delattr(model[0][0], "weight"),
             lambda model: refill(model[0][0]._parameters, **make()[0][0]._parameters),
+            lambda model: setitem(model[0]._modules, "0", make()[0][0]),
+            lambda model: setitem(model._modules, "0", make()[0]),
+            lambda model: (delattr(model, "0"), model.add_module("0", make()[0])),
+            lambda model: (delattr(model, "0"), setitem(model._modules, "0", make()[0])),
         ]
-        if WATCHES_DICTS:
-            writes += [
-                lambda model: setitem(model[0]._modules, "0", make()[0][0]),
-                lambda model: setitem(model._modules, "0", make()[0]),
-            ]
         back = self.owner.next_event(LIMIT_S).peer
         for index, write in enumerate(writes):
             far, near = make(), make()
@@ -166,6 +169,94 @@ class ModelCases(TorchCase):
                 back.notify().wait()
             with self.subTest(index, side="far"):
                 self.assertRaises(gpuwire.StaleError, self.peer.lookup_tensors, str(index))
+
+    def goes_stale(self, name):
+        give_up = time.monotonic() + LIMIT_S
+        with self.assertRaises(gpuwire.StaleError):
+            while time.monotonic() < give_up:
+                self.peer.lookup_tensors(name)
+                time.sleep(0.02)
+
+    def test_a_change_with_no_hook_is_found_though_the_owner_calls_nothing(self):
+        torch = self.torch
+
+        def make():
+            return torch.nn.Sequential(torch.nn.Linear(4, 4, device=self.device))
+
+        written, replaced, late = make(), make(), make()
+        self.owner.expose_tensors("written", written.state_dict())
+        self.owner.expose_tensors("replaced", replaced.state_dict())
+        tensors = {name: each.clone() for name, each in late.state_dict().items()}
+        self.owner.expose_tensors("late", tensors)
+        late.load_state_dict(tensors, assign=True)
+        written[0]._parameters["weight"] = make()[0].weight
+        replaced._modules["0"] = make()[0]
+        late[0].weight.data = late[0].weight.data.clone()
+        for name in ("written", "replaced", "late"):
+            with self.subTest(name):
+                self.goes_stale(name)
+
+    def test_a_tensor_that_is_swapped_in_for_one_call_leaves_a_set_fresh(self):
+        torch, back = self.torch, self.owner.next_event(LIMIT_S).peer
+
+        class Notifier(torch.nn.Linear):
+            def forward(self, batch):
+                back.notify().wait()
+                return batch
+
+        model, batch = Notifier(4, 4, device=self.device), torch.ones(4, device=self.device)
+        self.owner.expose_tensors("set", model.state_dict())
+        torch.func.functional_call(model, {"bias": batch}, batch)
+        model(batch)
+        self.peer.lookup_tensors("set")
+        model._parameters["bias"] = batch
+        self.goes_stale("set")
+
+    def test_a_set_follows_a_torchscript_module(self):
+        torch = self.torch
+        self.node.register(self.random(8)).close()
+
+        def make():
+            eager = torch.nn.Sequential(torch.nn.BatchNorm1d(4, device=self.device))
+            with warnings.catch_warnings(), io.BytesIO() as file:
+                warnings.simplefilter("ignore")  # PyTorch has deprecated TorchScript
+                torch.jit.save(torch.jit.script(eager), file)
+                return torch.jit.load(io.BytesIO(file.getvalue()))
+
+        def layer(model):
+            return getattr(model, "0")
+
+        for index, leave in enumerate(
+            (
+                lambda model: model.double(),
+                lambda model: model._apply(lambda each: each if each.requires_grad else each + 1),
+                lambda model: setattr(layer(model).bias, "data", layer(model).bias + 1),
+                lambda model: setattr(layer(model), "running_var", layer(model).running_var + 1),
+            )
+        ):
+            far, near = make(), make()
+            self.owner.expose_tensors(str(index), far.state_dict())
+            one = self.node.register(layer(near).running_var.data)
+            pulled = self.peer.lookup_tensors(str(index)).prepare(near.state_dict())
+            near.to(self.device)(torch.ones(2, 4, device=self.device))
+            pulled.get().wait()
+            leave(near)
+            leave(far)
+            with self.subTest(index):
+                self.assertRaises(gpuwire.StaleError, pulled.get)
+                self.goes_stale(str(index))
+            if index < 2:
+                self.assertRaises(gpuwire.StaleError, one.expose, "one")
+
+    def test_polling_ends_with_the_node(self):
+        model, cache = self.torch.nn.Module(), self.torch.zeros(4, device=self.device)
+        before = set(threading.enumerate())
+        self.owner.expose("cache", cache)
+        model.register_buffer("cache", cache)
+        (thread,) = set(threading.enumerate()) - before
+        self.owner.close()
+        thread.join(LIMIT_S)
+        self.assertFalse(thread.is_alive())
 
     def test_a_dropped_model_leaves_no_trace_on_later_ones(self):
         nn = self.torch.nn
