@@ -72,11 +72,15 @@ static void full_card_has_no_room_for_a_table_but_moves_the_list(void)
     assert_true(gpu_call_count("cuMemAlloc_v2") > allocations);
 }
 
-/* A freed list's table goes to the next list, but not while a request still reads it. */
+/*
+ * A freed list's table goes to the next list, but not while a request still reads it. Nothing moves
+ * before the gate opens, since compute-sanitizer may keep a kernel waiting until another has ended.
+ */
 static void list_freed_early_keeps_its_table(void)
 {
     struct side *user = link_new(LENGTH, NULL);
     struct segments first = random_two_way_segments(LENGTH, SEGMENTS);
+    struct segments next = random_two_way_segments(LENGTH, SEGMENTS);
     const struct gw_stream *stream = stream_new();
     struct gate *kernel = gate_new(stream);
     gw_request *request;
@@ -85,10 +89,18 @@ static void list_freed_early_keeps_its_table(void)
     assert_ok(gw_prepare_list(user->region, user->remote, first.at, first.count, &list));
     assert_ok(gw_put_list(list, TRANSFER(.after = stream), &request));
     gw_list_free(list);
-    assert_moves_prepared(GET, user, random_two_way_segments(LENGTH, SEGMENTS));
+    assert_ok(gw_prepare_list(user->region, user->remote, next.at, next.count, &list));
+    assert_pending(request);
     gate_open(kernel);
     assert_ends(request, 0);
     model_transfer(PUT, user->buffer, user->other->buffer, first.at, first.count);
+    assert_buffers(user);
+
+    buffer_randomise(user->buffer);
+    assert_ok(gw_get_list(list, NULL, &request));
+    gw_list_free(list);
+    assert_ends(request, 0);
+    model_transfer(GET, user->buffer, user->other->buffer, next.at, next.count);
     assert_buffers(user);
 }
 
