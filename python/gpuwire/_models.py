@@ -117,9 +117,11 @@ class Models:
             node._poller.add(self)
 
     def adopt(self, slot: Slot) -> None:
-        """A module is about to take a tensor whose memory is registered already."""
-        self._adopted[address_of(slot.held)] = slot.held
-        self.watch([slot])
+        """A module takes a tensor whose memory is registered already."""
+        expected = _expected_of(slot.holder, slot.name).get(self.guard)
+        if not expected or expected.held != id(slot.held) or expected.module() is None:
+            self._adopted[address_of(slot.held)] = slot.held
+            self.watch([slot])
 
     def changes(self) -> set[int]:
         """A number for each change that no hook or watcher reports."""
@@ -179,17 +181,16 @@ def _watchers(holder: Any, name: str) -> list[tuple[Models, Expected]]:
 
 def _report(holder: Any, name: str, new: Any) -> None:
     for models, expected in _watchers(holder, name):
-        if expected.held != id(new) or expected.address != address_of(new):
+        if expected.address != address_of(new):
             models.make_stale()
 
 
 def _on_tensor(kind: str, module: Any, name: str, new: Any) -> None:
-    holder = holder_of(module, kind)
-    for reference in list(_registered.get(address_of(new), {}).values()):
-        if models := reference():
-            models.adopt(Slot(module, kind, holder, name, new))
     for each in TENSORS:  # a parameter may take a buffer's name
         _report(holder_of(module, each), name, new)
+    for reference in list(_registered.get(address_of(new), {}).values()):
+        if models := reference():
+            models.adopt(Slot(module, kind, holder_of(module, kind), name, new))
 
 
 def _slots_under(module: Any) -> list[Slot]:
@@ -255,10 +256,11 @@ def _install_hooks() -> bool:
                 return method(module, *arguments, **options)
             finally:
                 if not is_compiling():
+                    module = vars(module).get("_actual_script_module", module)  # if it was traced
                     KNOWN_MODULES.note(module)
                     with torch._C.DisableTorchFunction():
-                        for _, _, holder, name, tensor in tensor_slots(module):
-                            _report(holder, name, tensor)
+                        for slot in tensor_slots(module):
+                            _on_tensor(slot.kind, module, slot.name, slot.held)
 
         return call_and_report
 
@@ -266,7 +268,7 @@ def _install_hooks() -> bool:
     module_class._apply = reporting(module_class._apply)
     module_class.__setstate__ = reporting(module_class.__setstate__)
     if scripted := getattr(torch.jit, "RecursiveScriptModule", None):
-        scripted.__init__ = reporting(scripted.__init__)
+        scripted.__setattr__ = reporting(scripted.__setattr__)
     if hasattr(modules, "register_module_module_registration_hook"):  # since PyTorch 2.0
         modules.register_module_module_registration_hook(hook(_on_submodule, SUBMODULES))
         modules.register_module_parameter_registration_hook(hook(_on_tensor, "_parameters"))

@@ -16,14 +16,29 @@ static int watcher;
 static PyObject *expected;        /* _expected of _models.py */
 static PyObject *ignored_globals; /* of the code whose writes are temporary */
 
+/* The fields of Expected and of Unwatched, in _models.py. */
+enum { EXPECTED_ID = 0, EXPECTED_MODULE = 4 };
+enum { MODULE, KIND, NAME, KEPT };
+
+static PyObject *strong_reference(PyObject *object)
+{
+    if (PyWeakref_CheckRefExact(object))
+        return PyObject_CallFunctionObjArgs(object, NULL);
+    Py_INCREF(object);
+    return object;
+}
+
 static void set_guards(PyObject *guards, PyObject *value)
 {
     PyObject *address;
     PyObject *entry;
 
-    for (Py_ssize_t at = 0; guards && PyDict_Next(guards, &at, &address, &entry);)
-        if (PyLong_AsVoidPtr(PyTuple_GetItem(entry, 0)) != value)
+    for (Py_ssize_t at = 0; guards && PyDict_Next(guards, &at, &address, &entry);) {
+        PyObject *module = strong_reference(PyTuple_GetItem(entry, EXPECTED_MODULE));
+        if (module != Py_None && PyLong_AsVoidPtr(PyTuple_GetItem(entry, EXPECTED_ID)) != value)
             __atomic_store_n((uint64_t *)PyLong_AsVoidPtr(address), 1, __ATOMIC_RELAXED);
+        Py_DECREF(module);
+    }
 }
 
 /* The collector clears the dicts of a model that was dropped, which leaves its tensors valid. */
@@ -37,13 +52,15 @@ static int on_event(enum event event, PyObject *dict, PyObject *key, PyObject *v
     PyErr_Fetch(&error[0], &error[1], &error[2]);
     PyObject *id = PyLong_FromVoidPtr(dict);
     PyObject *names = id ? PyDict_GetItem(expected, id) : NULL;
-    if (names && event == DEALLOCATED)
-        PyDict_DelItem(expected, id);
-    else if (names && event == CLONED) /* an empty dict takes all the items of `key` */
+    /* CLONED: an empty dict takes all the items of `key`. DEALLOCATED: a module may have another.
+     */
+    if (names && (event == CLONED || event == DEALLOCATED))
         for (Py_ssize_t at = 0; PyDict_Next(names, &at, &value, &guards);)
-            set_guards(guards, PyDict_GetItem(key, value));
+            set_guards(guards, event == CLONED ? PyDict_GetItem(key, value) : NULL);
     else if (names)
         set_guards(PyDict_GetItem(names, key), value);
+    if (names && event == DEALLOCATED)
+        PyDict_DelItem(expected, id);
     Py_XDECREF(id);
     PyErr_Restore(error[0], error[1], error[2]);
     return 0;
@@ -76,17 +93,6 @@ DEFINE(watch_dict)
     if (!PyArg_ParseTuple(arguments, "O", &dict) || start_watching(watcher, dict) < 0)
         return NULL;
     return Py_BuildValue("");
-}
-
-/* The fields of Unwatched in _models.py. */
-enum { MODULE, KIND, NAME, KEPT };
-
-static PyObject *strong_reference(PyObject *object)
-{
-    if (PyWeakref_CheckRefExact(object))
-        return PyObject_CallFunctionObjArgs(object, NULL);
-    Py_INCREF(object);
-    return object;
 }
 
 static bool is_in_its_dict(PyObject *slot)

@@ -93,6 +93,15 @@ class ModelCases(TorchCase):
                 self.assertRaises(gpuwire.StaleError, self.peer.lookup_tensors, str(index))
                 self.stale(published.get, make()[0].state_dict())
 
+    def test_a_set_goes_stale_when_one_of_its_tensors_takes_the_place_of_another(self):
+        for index, (name, other) in enumerate(
+            (("weight", "bias"), ("running_var", "running_mean"))
+        ):
+            model = self.torch.nn.BatchNorm1d(4, device=self.device)
+            self.owner.expose_tensors(str(index), model.state_dict())
+            setattr(model, name, getattr(model, other))
+            self.assertRaises(gpuwire.StaleError, self.peer.lookup_tensors, str(index))
+
     def test_using_a_model_leaves_its_set_fresh(self):
         torch = self.torch
 
@@ -102,12 +111,16 @@ class ModelCases(TorchCase):
                 return batch * self.weight
 
         model, batch = Counter(4, device=self.device), torch.ones(2, 4, device=self.device)
+        parent = torch.nn.Sequential(model)
         self.owner.expose_tensors("set", model.state_dict())
         model.to(self.device).load_state_dict(model.state_dict())
         model.register_buffer("another", batch)
         model(batch)
         torch.compile(model, backend="eager", fullgraph=True)(batch)
         torch.func.functional_call(model, {"weight": batch[0]}, batch)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # PyTorch has deprecated TorchScript
+            torch.jit.script(parent)
         self.peer.lookup_tensors("set").get({"running_mean": batch[0]}).wait()
         self.assertEqual(batch[0].tolist(), [3] * 4)
 
@@ -150,6 +163,10 @@ class ModelCases(TorchCase):
             lambda model: setitem(model[0][0]._buffers, "running_var", self.random(16)),
             lambda model: delattr(model[0][0], "weight"),
             lambda model: refill(model[0][0]._parameters, **make()[0][0]._parameters),
+            lambda model: setattr(model[0][0], "_buffers", make()[0][0]._buffers),
+            lambda model: setattr(model, "_modules", make()._modules),
+            lambda model: model[0][0].__init__(4),
+            lambda model: model[0][0].__setstate__(vars(make()[0][0])),
             lambda model: setitem(model[0]._modules, "0", make()[0][0]),
             lambda model: setitem(model._modules, "0", make()[0]),
             lambda model: (delattr(model, "0"), model.add_module("0", make()[0])),
@@ -213,40 +230,54 @@ class ModelCases(TorchCase):
         self.goes_stale("set")
 
     def test_a_set_follows_a_torchscript_module(self):
-        torch = self.torch
+        torch, batch = self.torch, self.torch.ones(2, 4, device=self.device)
         self.node.register(self.random(8)).close()
 
-        def make():
-            eager = torch.nn.Sequential(torch.nn.BatchNorm1d(4, device=self.device))
-            with warnings.catch_warnings(), io.BytesIO() as file:
-                warnings.simplefilter("ignore")  # PyTorch has deprecated TorchScript
-                torch.jit.save(torch.jit.script(eager), file)
-                return torch.jit.load(io.BytesIO(file.getvalue()))
+        def eager():
+            return torch.nn.Sequential(torch.nn.BatchNorm1d(4, device=self.device))
+
+        def loaded():
+            file = io.BytesIO()
+            torch.jit.save(torch.jit.script(eager()), file)
+            return torch.jit.load(io.BytesIO(file.getvalue()))
+
+        def traced():
+            return torch.jit.trace(eager().eval(), batch)
 
         def layer(model):
             return getattr(model, "0")
 
-        for index, leave in enumerate(
-            (
-                lambda model: model.double(),
-                lambda model: model._apply(lambda each: each if each.requires_grad else each + 1),
-                lambda model: setattr(layer(model).bias, "data", layer(model).bias + 1),
-                lambda model: setattr(layer(model), "running_var", layer(model).running_var + 1),
-            )
+        hooked = [
+            lambda model: model.double(),
+            lambda model: model._apply(lambda each: each if each.requires_grad else each + 1),
+            lambda model: model.load_state_dict(eager().state_dict(), assign=True),
+            lambda model: setattr(layer(model), "running_var", layer(model).running_var + 1),
+        ]
+        unhooked = [
+            lambda model: setattr(layer(model).bias, "data", layer(model).bias + 1),
+            lambda model: setitem(layer(model)._buffers, "running_var", batch[0] + 1),
+        ]
+        for make, (index, leave) in itertools.product(
+            (loaded, traced), enumerate(hooked + unhooked)
         ):
-            far, near = make(), make()
-            self.owner.expose_tensors(str(index), far.state_dict())
-            one = self.node.register(layer(near).running_var.data)
-            pulled = self.peer.lookup_tensors(str(index)).prepare(near.state_dict())
-            near.to(self.device)(torch.ones(2, 4, device=self.device))
-            pulled.get().wait()
-            leave(near)
-            leave(far)
-            with self.subTest(index):
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # PyTorch has deprecated TorchScript
+                far, near = make(), make()
+            exposed = self.owner.expose_tensors("set", far.state_dict())
+            with self.subTest(make=make.__name__, leave=index), exposed:
+                one = self.node.register(layer(near).running_var.data)
+                published = self.peer.lookup_tensors("set")
+                pulled = published.prepare(near.state_dict())
+                near.to(self.device)(batch)
+                near.load_state_dict(near.state_dict(), assign=True)
+                pulled.get().wait()
+                leave(near)
+                leave(far)
                 self.assertRaises(gpuwire.StaleError, pulled.get)
-                self.goes_stale(str(index))
-            if index < 2:
-                self.assertRaises(gpuwire.StaleError, one.expose, "one")
+                if leave in hooked:
+                    self.assertRaises(gpuwire.StaleError, one.expose, "one")
+                    self.stale(published.get, eager().state_dict())
+                self.goes_stale("set")
 
     def test_polling_ends_with_the_node(self):
         model, cache = self.torch.nn.Module(), self.torch.zeros(4, device=self.device)
