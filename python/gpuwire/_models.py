@@ -83,7 +83,7 @@ class Models:
         self._places: set[tuple[int, str]] = set()
         # For `changes`: the slots that Python cannot watch, and the tensors that no region guards.
         self._unwatched: dict[tuple[int, str], Unwatched] = {}
-        self._adopted: dict[int, Any] = {}
+        self._adopted: dict[tuple[int, str], tuple[int, Any]] = {}  # with their addresses
 
         self._has_watcher = _install_hooks()
         starts, slots, loose = KNOWN_MODULES.find(tensors, thorough)
@@ -120,14 +120,14 @@ class Models:
         """A module takes a tensor whose memory is registered already."""
         expected = _expected_of(slot.holder, slot.name).get(self.guard)
         if not expected or expected.held != id(slot.held) or expected.module() is None:
-            self._adopted[address_of(slot.held)] = slot.held
+            self._adopted[id(slot.holder), slot.name] = address_of(slot.held), slot.held
             self.watch([slot])
 
     def changes(self) -> set[int]:
         """A number for each change that no hook or watcher reports."""
         if self._has_told_peers:
             return set()
-        adopted = self._adopted.copy().items()
+        adopted = list(self._adopted.values())
         found = {address for address, each in adopted if each.data_ptr() != address}
         if self._unwatched:
             displaced = _native.displaced_slots(list(self._unwatched.values()))

@@ -52,8 +52,7 @@ static int on_event(enum event event, PyObject *dict, PyObject *key, PyObject *v
     PyErr_Fetch(&error[0], &error[1], &error[2]);
     PyObject *id = PyLong_FromVoidPtr(dict);
     PyObject *names = id ? PyDict_GetItem(expected, id) : NULL;
-    /* CLONED: an empty dict takes all the items of `key`. DEALLOCATED: a module may have another.
-     */
+    /* In CLONED an empty dict takes the items of `key`. A module may outlive a dict it replaced. */
     if (names && (event == CLONED || event == DEALLOCATED))
         for (Py_ssize_t at = 0; PyDict_Next(names, &at, &value, &guards);)
             set_guards(guards, event == CLONED ? PyDict_GetItem(key, value) : NULL);

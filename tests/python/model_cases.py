@@ -205,7 +205,8 @@ class ModelCases(TorchCase):
         self.owner.expose_tensors("replaced", replaced.state_dict())
         tensors = {name: each.clone() for name, each in late.state_dict().items()}
         self.owner.expose_tensors("late", tensors)
-        late.load_state_dict(tensors, assign=True)
+        for model in (late, make()):
+            model.load_state_dict(tensors, assign=True)
         written[0]._parameters["weight"] = make()[0].weight
         replaced._modules["0"] = make()[0]
         late[0].weight.data = late[0].weight.data.clone()
