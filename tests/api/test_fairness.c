@@ -4,7 +4,9 @@
 
 #include <fcntl.h>
 #include <linux/userfaultfd.h>
+#include <stdlib.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -90,10 +92,53 @@ static void slow_pages_hold_up_no_other_peer_and_no_deadline(void)
     }
 }
 
+/* Its first page is shared with the allocator, and the whole pages after that are absent. */
+static struct buffer heap_buffer(struct buffer *absent)
+{
+    const uintptr_t page_size = (uintptr_t)sysconf(_SC_PAGESIZE);
+    struct buffer buffer = {HOST, allocate(MIB), .length = MIB};
+
+    *absent =
+        (struct buffer){HOST, buffer.memory + page_size - (uintptr_t)buffer.memory % page_size,
+                        .length = MIB - page_size};
+    assert_int_equal(madvise(absent->memory, absent->length, MADV_DONTNEED), 0);
+    return buffer;
+}
+
+/* AddressSanitizer finds the faults of this test and the next. Old kernels lack MADV_POPULATE. */
+static void paging_in_by_reads_stays_inside_the_region(void)
+{
+    struct buffer absent, buffer = heap_buffer(&absent);
+
+    defer(FREE_MEMORY, free, buffer.memory);
+    if (!forbid_system_calls(SYS_madvise, SYS_madvise))
+        skip_test("needs seccomp");
+    struct side *owner = side_new(HOST, MIB, NULL);
+    assert_ends(start_all(PUT, side_join(side_on(node_open(NULL), &buffer), owner), NULL), 0);
+    assert_memory_equal(owner->buffer->memory, buffer.memory, MIB);
+}
+
+static void memory_may_be_freed_while_it_is_paged_in(void)
+{
+    struct buffer absent, buffer = heap_buffer(&absent);
+    struct side *owner = side_new(HOST, MIB, NULL), *user = side_on(node_open(NULL), &buffer);
+    int fd = withhold_pages(&absent);
+
+    assert_ends(start_all(PUT, side_join(user, owner), TRANSFER(.timeout_ms = 4 * SETTLE_MS)),
+                -ETIMEDOUT);
+    assert_ok(gw_deregister(user->region, PATIENCE_MS));
+    free(buffer.memory);
+    close(fd);
+    nap_ms(SETTLE_MS);
+    assert_usable(side_join(side_new(HOST, MIB, NULL), owner));
+}
+
 static const struct test tests[] = {
     TEST(small_requests_overtake_a_large_one, .only = "tcp"),
     TEST(stalled_frames_are_not_fetched_over_and_over, .needs = A_GPU | STAND_IN, .only = "tcp"),
     TEST(slow_pages_hold_up_no_other_peer_and_no_deadline, .only = "tcp"),
     TEST(slow_pages_hold_up_no_other_peer_and_no_deadline, .only = LOCAL),
+    TEST(paging_in_by_reads_stays_inside_the_region, .needs = OWN_PROCESS, .only = "tcp"),
+    TEST(memory_may_be_freed_while_it_is_paged_in, .only = "tcp"),
 };
 TEST_MAIN(tests, EVERY_TRANSPORT)

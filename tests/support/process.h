@@ -53,4 +53,7 @@ bool machine_allows_attach(void);
 /* As for an ordinary user: root may pin any amount. Must come before any thread starts. */
 void limit_locked_memory(size_t bytes);
 
+/* Makes two system calls fail from now on, as a container's sandbox may. False without seccomp. */
+bool forbid_system_calls(unsigned first, unsigned second);
+
 #endif

@@ -18,6 +18,7 @@
 #include <unistd.h>
 
 #ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_READ 22
 #define MADV_POPULATE_WRITE 23
 #endif
 
@@ -175,16 +176,16 @@ struct gw_page_job {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 /* A page that cannot be had is for the transfer to report. */
-static void read_each_page(pid_t pid, uintptr_t page, uintptr_t end)
+static void read_each_page(pid_t pid, uintptr_t at, uintptr_t end)
 {
     const uint64_t page_size = gw_page_size();
     char bytes[GW_IOV_RANGES];
     struct iovec parts[GW_IOV_RANGES];
 
-    while (page < end) {
+    while (at < end) {
         struct iovec ours = {bytes, 0};
-        for (; page < end && ours.iov_len < GW_IOV_RANGES; page += page_size)
-            parts[ours.iov_len++] = (struct iovec){(void *)page, 1};
+        for (; at < end && ours.iov_len < GW_IOV_RANGES; at += page_size - at % page_size)
+            parts[ours.iov_len++] = (struct iovec){(void *)at, 1};
         if (pid)
             process_vm_readv(pid, &ours, 1, parts, ours.iov_len, 0);
         else
@@ -196,15 +197,17 @@ static void *fault_in(void *argument)
 {
     struct gw_page_job *job = argument;
     const uint64_t page_size = gw_page_size();
+    /* Reading a page that was never written only maps the zero page, and forgoes a huge one. */
+    const int advice = job->pages.written ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
 
     for (struct gw_iov_walk walk = gw_iov_walk(&job->iov, 0, job->iov.bytes); walk.left;) {
         struct iovec span = next_span(&walk, page_size);
-        uintptr_t first = (uintptr_t)span.iov_base / page_size * page_size;
-        uintptr_t end = (uintptr_t)span.iov_base + span.iov_len;
-        /* Reading a page that was never written only maps the zero page, and forgoes a huge one. */
-        if (job->pages.pid || !job->pages.written ||
-            madvise((void *)first, end - first, MADV_POPULATE_WRITE))
-            read_each_page(job->pages.pid, first, end);
+        uintptr_t start = (uintptr_t)span.iov_base;
+        uintptr_t first = start / page_size * page_size;
+        uintptr_t end = start + span.iov_len;
+        /* madvise reads no byte, which matters since the program may have freed the memory. */
+        if (job->pages.pid || madvise((void *)first, end - first, advice))
+            read_each_page(job->pages.pid, start, end);
     }
     pthread_mutex_lock(&lock);
     job->finished = true;
