@@ -4,12 +4,14 @@
 import errno
 import json
 import signal
+import time
 from pathlib import Path
 
 from fixture import wait_for
 from job import CHECK, FAULTY, JOINER, Joining, all_pairs, failed, isolate, marked, run_together
 
 TIMEOUT = "--timeout=5s"
+ALARM_S = 15  # with that timeout, SIGALRM ends a rank that has hung for so long
 
 
 def wait_until_stopped(process):
@@ -87,6 +89,8 @@ class Faults(Joining):
 
     def test_a_rank_that_stops_ends_once_it_goes_on(self):
         victim, others = self.strike("stop", 2, TIMEOUT)
+        wait_until_stopped(victim)
+        time.sleep(ALARM_S + 1)
         self.expect_rank_2_lost(others, "stopped answering")
         victim.send_signal(signal.SIGCONT)
         self.assertIn("given up on rank 2", self.finish(victim, 1)[1])

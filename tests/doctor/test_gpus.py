@@ -4,6 +4,8 @@
 import grp
 import os
 import shutil
+import signal
+import time
 from pathlib import Path
 
 from fixture import BUILD, GPUWIRE, wait_for
@@ -207,6 +209,26 @@ class Misbehaviour(Patient):
         report = self.doctor("--timeout=5s")
         report.has("step.hung", "fault", "cuda:0", "5 s")
         report.has("key", "note")
+
+    def test_a_doctor_that_was_suspended_finds_no_hang(self) -> None:
+        self.use_driver()
+        self.prelude = "exec setsid"
+        doctor = self.launch("--json", "--timeout=5s")
+        children = Path(f"/proc/{doctor.pid}/task/{doctor.pid}/children")
+
+        def stop_within_a_step() -> bool:
+            if os.getpgid(doctor.pid) != doctor.pid:
+                return False
+            os.killpg(doctor.pid, signal.SIGCONT)
+            os.killpg(doctor.pid, signal.SIGSTOP)
+            return bool(children.read_text())
+
+        wait_for(stop_within_a_step, "a step")
+        time.sleep(6)
+        doctor.send_signal(signal.SIGCONT)
+        time.sleep(0.3)  # the doctor looks at its clock before the step can end
+        os.killpg(doctor.pid, signal.SIGCONT)
+        self.read(doctor).lacks("step.hung")
 
     def test_a_hung_step_dies_with_the_doctor(self) -> None:
         self.use_driver(FAKE_COPY_DELAY_US="2000000000")

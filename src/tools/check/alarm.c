@@ -4,26 +4,38 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
+#include "base/thread.h"
+
+#include <signal.h>
+#include <stdatomic.h>
+#include <unistd.h>
 
 /* However short --timeout is, a healthy driver takes seconds to start. */
 #define LEAST_NS (15 * GW_SECOND)
+#define STEP_NS GW_SECOND
 
-static void set_timer(int64_t ns)
+static _Atomic int64_t left_ns;
+
+/* A kernel timer would run on while the process is stopped, and end it as soon as it continues. */
+static void *count_down(void *unused)
 {
-    static timer_t timer;
-    static bool made;
-
-    made = made || timer_create(CLOCK_MONOTONIC, NULL, &timer) == 0;
-    if (made)
-        timer_settime(timer, 0, &(struct itimerspec){.it_value = gw_timespec(ns)}, NULL);
+    do
+        gw_sleep(STEP_NS);
+    while (atomic_fetch_sub(&left_ns, STEP_NS) > 0);
+    kill(getpid(), SIGALRM);
+    return unused;
 }
 
 void alarm_set(int64_t ns)
 {
-    set_timer(GW_MAX(ns, LEAST_NS));
+    static bool started;
+    pthread_t thread;
+
+    left_ns = GW_MAX(ns, LEAST_NS);
+    started = started || gw_thread_start("gw-alarm", count_down, NULL, &thread) == 0;
 }
 
 void alarm_clear(void)
 {
-    set_timer(0);
+    left_ns = GW_NEVER;
 }

@@ -5,7 +5,10 @@
 
 #include <stdint.h>
 
-/* SIGALRM ends the process after so long, but no sooner than in 15 s, unless this is cleared. */
+/*
+ * SIGALRM ends the process after so long, but no sooner than in 15 s, unless this is cleared. Time
+ * for which the process is stopped does not count.
+ */
 void alarm_set(int64_t ns);
 void alarm_clear(void);
 

@@ -16,6 +16,8 @@
 #include <unistd.h>
 
 #define TICK_MS 100
+/* A longer tick means that the doctor was suspended, and its child with it. */
+#define LONGEST_TICK GW_SECOND
 /* A process that is stuck in the kernel outlives SIGKILL, and is then left behind. */
 #define DYING_TIME (2 * GW_SECOND)
 #define UNFINISHED "What else this step would have tried is unknown."
@@ -71,15 +73,19 @@ static bool has_ended(struct child *child)
 
 /* False if the child ran out of time. */
 static bool await(struct child *child, const struct doctor_options *options,
-                  const struct findings *findings)
+                  struct findings *findings)
 {
     char action[sizeof findings->action] = "";
+    int64_t now = gw_now();
 
-    while (gw_now() - findings->action_began < options->timeout_ms * GW_MS) {
+    while (now - findings->action_began < options->timeout_ms * GW_MS) {
         if (has_ended(child))
             return true;
         memcpy(action, findings->action, sizeof action - 1);
         options->progress(action);
+        int64_t tick = gw_now() - now;
+        now += tick;
+        findings->action_began += GW_MAX(0, tick - LONGEST_TICK);
     }
     kill(child->pid, SIGKILL);
     int64_t deadline = gw_now() + DYING_TIME;
