@@ -21,7 +21,7 @@ from ._events import Connected, Done, Event, Gone, Notification
 from ._handle import Closing
 from ._job import Job
 from ._memory import contiguous_memory
-from ._models import models_of
+from ._module_hooks import models_of
 from ._names import Names
 from ._peer import Peer, await_connecting, finish_connecting
 from ._poller import Poller

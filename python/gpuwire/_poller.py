@@ -19,6 +19,8 @@ _MOST_LOAD = 0.005
 class Polled(Protocol):
     def changes(self) -> set[int]: ...
 
+    def check(self) -> None: ...
+
     def make_stale(self) -> None: ...
 
 
@@ -40,8 +42,7 @@ class Poller:
 
     def check(self) -> None:
         for polled in self._each() if self._polled else ():
-            if polled.changes():
-                polled.make_stale()
+            polled.check()
 
     def _poll(self, earlier: dict[int, set[int]]) -> dict[int, set[int]]:
         """A hook runs just before its write, so a change counts only when it is seen twice."""

@@ -18,7 +18,8 @@ from ._errors import BusyError, Error, NotFoundError, StaleError, make_error, re
 from ._handle import Closing
 from ._manifest import Manifest
 from ._memory import Memory, strided_memory
-from ._models import Models, models_of
+from ._models import Models
+from ._module_hooks import models_of
 from ._overlap import Copy, find_shared, pack_positions
 from ._region import Access, Region, common_order, neighbours, register
 from ._remote import Remote, SegmentList
@@ -328,8 +329,8 @@ class TensorList(Closing):
         prepared = self._by_way[put]
         if isinstance(prepared, tuple):
             raise make_error(*prepared)
-        if self._models and self._models.changes():
-            self._models.make_stale()
+        if self._models:
+            self._models.check()
         # With no tensor the list is of the description, which can only be read.
         return prepared._post(put and self._has_bytes, options)
 

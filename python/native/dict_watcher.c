@@ -12,9 +12,11 @@ enum event { ADDED, MODIFIED, DELETED, CLONED, CLEARED, DEALLOCATED };
 typedef int watcher_function(enum event event, PyObject *dict, PyObject *key, PyObject *value);
 
 static int (*start_watching)(int watcher, PyObject *dict);
-static int watcher;
-static PyObject *expected;        /* _expected of _models.py */
-static PyObject *ignored_globals; /* of the code whose writes are temporary */
+static int watcher = -1;
+static PyObject *expected; /* EXPECTED of _models.py */
+/* The globals of the code whose writes are temporary: see _module_hooks.py. */
+static PyObject *swaps_tensors;
+static PyObject *swaps_dicts;
 
 /* The fields of Expected and of Unwatched, in _models.py. */
 enum { EXPECTED_ID = 0, EXPECTED_MODULE = 4 };
@@ -30,37 +32,77 @@ static PyObject *strong_reference(PyObject *object)
 
 static void set_guards(PyObject *guards, PyObject *value)
 {
-    PyObject *address;
+    PyObject *key;
     PyObject *entry;
 
-    for (Py_ssize_t at = 0; guards && PyDict_Next(guards, &at, &address, &entry);) {
+    for (Py_ssize_t at = 0; guards && PyDict_Next(guards, &at, &key, &entry);) {
+        uint64_t *guard = PyLong_AsVoidPtr(PyTuple_GetItem(key, 0));
         PyObject *module = strong_reference(PyTuple_GetItem(entry, EXPECTED_MODULE));
         if (module != Py_None && PyLong_AsVoidPtr(PyTuple_GetItem(entry, EXPECTED_ID)) != value)
-            __atomic_store_n((uint64_t *)PyLong_AsVoidPtr(address), 1, __ATOMIC_RELAXED);
+            __atomic_store_n(guard, 1, __ATOMIC_RELAXED);
         Py_DECREF(module);
     }
+}
+
+/* The dict's entry in `expected`, borrowed, or NULL. */
+static PyObject *names_in(PyObject *dict)
+{
+    PyObject *id = PyLong_FromVoidPtr(dict);
+    PyObject *names = id ? PyDict_GetItem(expected, id) : NULL;
+
+    Py_XDECREF(id);
+    return names;
+}
+
+/* The module is about to have these items in the place of the dict's, or none if NULL. */
+static void replace_items(PyObject *dict, PyObject *items)
+{
+    PyObject *names = names_in(dict);
+    PyObject *name;
+    PyObject *guards;
+
+    for (Py_ssize_t at = 0; names && PyDict_Next(names, &at, &name, &guards);)
+        set_guards(guards, items ? PyDict_GetItem(items, name) : NULL);
+}
+
+static void forget(PyObject *dict)
+{
+    PyObject *id = PyLong_FromVoidPtr(dict);
+
+    if (id)
+        PyDict_DelItem(expected, id);
+    Py_XDECREF(id);
+}
+
+static void on_write(PyObject *dict, PyObject *key, PyObject *value)
+{
+    PyObject *names = names_in(dict);
+    PyObject *old = PyDict_GetItem(dict, key);
+
+    if (names)
+        set_guards(PyDict_GetItem(names, key), value);
+    /* `dict` may be a module's attributes, and `old` one of its dicts. The new one is not watched.
+     */
+    if (old && old != value && PyEval_GetGlobals() != swaps_dicts)
+        replace_items(old, NULL);
 }
 
 /* The collector clears the dicts of a model that was dropped, which leaves its tensors valid. */
 static int on_event(enum event event, PyObject *dict, PyObject *key, PyObject *value)
 {
     PyObject *error[3];
-    PyObject *guards;
 
-    if (event == CLEARED || (event != DEALLOCATED && PyEval_GetGlobals() == ignored_globals))
+    if (event == CLEARED || (event != DEALLOCATED && PyEval_GetGlobals() == swaps_tensors))
         return 0;
     PyErr_Fetch(&error[0], &error[1], &error[2]);
-    PyObject *id = PyLong_FromVoidPtr(dict);
-    PyObject *names = id ? PyDict_GetItem(expected, id) : NULL;
-    /* In CLONED an empty dict takes the items of `key`. A module may outlive a dict it replaced. */
-    if (names && (event == CLONED || event == DEALLOCATED))
-        for (Py_ssize_t at = 0; PyDict_Next(names, &at, &value, &guards);)
-            set_guards(guards, event == CLONED ? PyDict_GetItem(key, value) : NULL);
-    else if (names)
-        set_guards(PyDict_GetItem(names, key), value);
-    if (names && event == DEALLOCATED)
-        PyDict_DelItem(expected, id);
-    Py_XDECREF(id);
+    if (event == DEALLOCATED) {
+        replace_items(dict, NULL); /* a module may outlive its dict */
+        forget(dict);
+    } else if (event == CLONED) {
+        replace_items(dict, key); /* an empty dict takes the items of `key` */
+    } else {
+        on_write(dict, key, value);
+    }
     PyErr_Restore(error[0], error[1], error[2]);
     return 0;
 }
@@ -69,15 +111,12 @@ static int on_event(enum event event, PyObject *dict, PyObject *key, PyObject *v
 DEFINE(add_dict_watcher)
 {
     int (*add)(watcher_function *) = NULL;
-    PyObject *table;
-    PyObject *globals;
 
-    if (!PyArg_ParseTuple(arguments, "O!O", &PyDict_Type, &table, &globals))
+    if (!PyArg_ParseTuple(arguments, "O!OO", &PyDict_Type, &expected, &swaps_tensors, &swaps_dicts))
         return NULL;
-    Py_INCREF(table);
-    Py_INCREF(globals);
-    expected = table;
-    ignored_globals = globals;
+    Py_INCREF(expected);
+    Py_INCREF(swaps_tensors);
+    Py_INCREF(swaps_dicts);
     *(void **)&add = dlsym(RTLD_DEFAULT, "PyDict_AddWatcher");
     *(void **)&start_watching = dlsym(RTLD_DEFAULT, "PyDict_Watch");
     watcher = add ? add(on_event) : -1;
@@ -85,13 +124,18 @@ DEFINE(add_dict_watcher)
     return PyBool_FromLong(watcher >= 0);
 }
 
-DEFINE(watch_dict)
+/* Takes a module's attributes and one of its dicts. False if they have to be polled instead. */
+DEFINE(watch_dicts)
 {
-    PyObject *dict;
+    PyObject *attributes;
+    PyObject *holder;
 
-    if (!PyArg_ParseTuple(arguments, "O", &dict) || start_watching(watcher, dict) < 0)
+    if (!PyArg_ParseTuple(arguments, "OO", &attributes, &holder))
         return NULL;
-    return Py_BuildValue("");
+    bool can = watcher >= 0 && PyDict_Check(holder);
+    if (can && (start_watching(watcher, attributes) < 0 || start_watching(watcher, holder) < 0))
+        return NULL;
+    return PyBool_FromLong(can);
 }
 
 static bool is_in_its_dict(PyObject *slot)
@@ -126,4 +170,4 @@ DEFINE(displaced_slots)
 }
 
 PyMethodDef dict_watcher_functions[] = {
-    FUNCTION(add_dict_watcher), FUNCTION(watch_dict), FUNCTION(displaced_slots), {0}};
+    FUNCTION(add_dict_watcher), FUNCTION(watch_dicts), FUNCTION(displaced_slots), {0}};

@@ -112,7 +112,8 @@ class ModelCases(TorchCase):
 
         model, batch = Counter(4, device=self.device), torch.ones(2, 4, device=self.device)
         parent = torch.nn.Sequential(model)
-        self.owner.expose_tensors("set", model.state_dict())
+        parent.scale = torch.nn.Parameter(batch + 1)
+        self.owner.expose_tensors("set", {**model.state_dict(), "scale": parent.scale})
         model.to(self.device).load_state_dict(model.state_dict())
         model.register_buffer("another", batch)
         model(batch)
@@ -157,6 +158,9 @@ class ModelCases(TorchCase):
             holder.clear()
             holder.update(items)
 
+        def set_aside(module, kind, other):
+            vars(module).update({"original": vars(module)[kind], kind: vars(other)[kind]})
+
         writes = [
             lambda model: setitem(model[0][0]._parameters, "bias", None),
             lambda model: setitem(model[0][0]._parameters, "weight", make()[0][0].weight),
@@ -165,6 +169,9 @@ class ModelCases(TorchCase):
             lambda model: refill(model[0][0]._parameters, **make()[0][0]._parameters),
             lambda model: setattr(model[0][0], "_buffers", make()[0][0]._buffers),
             lambda model: setattr(model, "_modules", make()._modules),
+            lambda model: set_aside(model[0][0], "_parameters", make()[0][0]),
+            lambda model: set_aside(model[0][0], "_buffers", make()[0][0]),
+            lambda model: set_aside(model[0], "_modules", make()[0]),
             lambda model: model[0][0].__init__(4),
             lambda model: model[0][0].__setstate__(vars(make()[0][0])),
             lambda model: setitem(model[0]._modules, "0", make()[0][0]),
@@ -302,6 +309,26 @@ class ModelCases(TorchCase):
             gc.collect(1)
         for index in range(0, 20, 2):
             self.assertIn("0.bias", self.peer.lookup_tensors(str(index)).specs)
+
+    def test_a_set_follows_whichever_of_two_shallow_copies_is_left(self):
+        back = self.owner.next_event(LIMIT_S).peer
+        for copied_first, left, hooked in itertools.product((True, False), (0, 1), (True, False)):
+            models = [self.torch.nn.Linear(4, 4, device=self.device)]
+            if copied_first:
+                models.append(copy.copy(models[0]))
+            exposed = self.owner.expose_tensors("set", models[0].state_dict())
+            if not copied_first:
+                models.append(copy.copy(models[0]))
+            models = [models[left]]
+            with self.subTest(copied_first=copied_first, left=left, hooked=hooked), exposed:
+                self.peer.lookup_tensors("set")
+                bias = self.torch.nn.Parameter(models[0].bias + 1)
+                if hooked:
+                    models[0].bias = bias
+                else:
+                    models[0]._parameters["bias"] = bias
+                    back.notify().wait()
+                self.assertRaises(gpuwire.StaleError, self.peer.lookup_tensors, "set")
 
     def test_one_tensor_follows_its_module(self):
         torch = self.torch

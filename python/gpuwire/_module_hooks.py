@@ -1,0 +1,140 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Hooks into PyTorch, to tell _models.py when a module moves or replaces a tensor."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from . import _native
+from ._memory import Memory
+from ._models import EXPECTED, SWAPPED, Models, expectations, registered_at
+from ._module_index import (
+    KNOWN_MODULES,
+    SUBMODULES,
+    TENSORS,
+    Slot,
+    held_in,
+    holder_of,
+    tensor_slots,
+)
+from ._torch import address_of
+
+if TYPE_CHECKING:
+    from ._node import Node
+
+# torch.func.functional_call and torch.export swap tensors in for the length of one call.
+_SWAPS_TENSORS = "torch.nn.utils._named_member_accessor"
+# torch.jit.script stores each attribute of a module under the last one's name, then restores it.
+_SWAPS_DICTS = "torch.jit._script"
+
+
+def models_of(node: Node, memories: Iterable[Memory], thorough: bool) -> Models | None:
+    """`thorough` may search the heap, which takes too long to do for each single tensor."""
+    if not (tensors := [memory.tensor for memory in memories if memory.tensor is not None]):
+        return None
+    _install_hooks()
+    with sys.modules["torch"]._C.DisableTorchFunction():
+        return Models(node, tensors, thorough)
+
+
+def _report(holder: Any, name: str, new: Any) -> None:
+    for models, expected in expectations(holder, name):
+        if expected.address != address_of(new):
+            models.make_stale()
+
+
+def _on_tensor(kind: str, module: Any, name: str, new: Any) -> None:
+    for each in TENSORS:  # a parameter may take a buffer's name
+        _report(holder_of(module, each), name, new)
+    for models in registered_at(address_of(new)):
+        models.adopt(Slot(module, kind, holder_of(module, kind), name, new))
+
+
+def _slots_under(module: Any) -> list[Slot]:
+    modules = () if module is None else module.modules()
+    return [slot for each in modules for slot in tensor_slots(each) if slot.held is not None]
+
+
+def _on_submodule(kind: str, parent: Any, name: str, new: Any) -> None:
+    """A new one that wraps the old one drops nothing."""
+    holder = holder_of(parent, kind)
+    for models, _ in expectations(holder, name):
+        if held_in(holder, name) is None:  # it was deleted, and no poll has seen that yet
+            models.make_stale()
+    if old := _slots_under(held_in(holder, name)):
+        kept = {id(slot.held) for slot in _slots_under(new)}
+        for slot in old:
+            if id(slot.held) not in kept:
+                _report(slot.holder, slot.name, None)
+    for models, _ in () if new is None else expectations(holder, name):
+        models.watch([Slot(parent, kind, holder, name, new)])
+
+
+def _noting_swaps(swap: Callable[..., Any], in_dynamo: Callable[[], bool]) -> Callable[..., Any]:
+    """Keeps `Models.changes` from taking a temporary tensor for a replacement."""
+
+    @functools.wraps(swap)
+    def swap_tensor(module: Any, name: str, new: Any, *arguments: Any, **options: Any) -> Any:
+        holders = [] if in_dynamo() else [holder_of(module, kind) for kind in TENSORS]
+        for holder in holders:
+            SWAPPED.add((id(holder), name))
+        try:
+            return swap(module, name, new, *arguments, **options)
+        finally:
+            for holder in holders:
+                held = id(held_in(holder, name))
+                if all(expected.held == held for _, expected in expectations(holder, name)):
+                    SWAPPED.discard((id(holder), name))
+
+    return swap_tensor
+
+
+@functools.lru_cache(maxsize=None)
+def _install_hooks() -> None:
+    torch = sys.modules["torch"]
+    modules, module_class = torch.nn.modules.module, torch.nn.Module
+    compiler = getattr(torch, "compiler", None)
+    is_compiling = getattr(compiler, "is_compiling", bool)
+
+    def hook(handle: Callable[..., None], kind: str) -> Callable[[Any, str, Any], None]:
+        def on_registration(module: Any, name: str, new: Any) -> None:
+            if not is_compiling():  # torch.compile cannot trace the rest
+                KNOWN_MODULES.note(module)
+                with torch._C.DisableTorchFunction():
+                    handle(kind, module, name, new)
+
+        return on_registration
+
+    def reporting(method: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(method)
+        def call_and_report(module: Any, *arguments: Any, **options: Any) -> Any:
+            try:
+                return method(module, *arguments, **options)
+            finally:
+                if not is_compiling():
+                    module = vars(module).get("_actual_script_module", module)  # if it was traced
+                    KNOWN_MODULES.note(module)
+                    with torch._C.DisableTorchFunction():
+                        for slot in tensor_slots(module):
+                            _on_tensor(slot.kind, module, slot.name, slot.held)
+
+        return call_and_report
+
+    # model.to() and its like, copying, unpickling and TorchScript set tensors without any hook.
+    module_class._apply = reporting(module_class._apply)
+    module_class.__setstate__ = reporting(module_class.__setstate__)
+    if scripted := getattr(torch.jit, "RecursiveScriptModule", None):
+        scripted.__setattr__ = reporting(scripted.__setattr__)
+    if hasattr(modules, "register_module_module_registration_hook"):  # since PyTorch 2.0
+        modules.register_module_module_registration_hook(hook(_on_submodule, SUBMODULES))
+        modules.register_module_parameter_registration_hook(hook(_on_tensor, "_parameters"))
+        modules.register_module_buffer_registration_hook(hook(_on_tensor, "_buffers"))
+    swaps_tensors, swaps_dicts = (
+        getattr(sys.modules.get(name), "__dict__", None) for name in (_SWAPS_TENSORS, _SWAPS_DICTS)
+    )
+    if not _native.add_dict_watcher(EXPECTED, swaps_tensors, swaps_dicts) and swaps_tensors:
+        in_dynamo = getattr(compiler, "is_dynamo_compiling", bool)
+        swaps_tensors["swap_tensor"] = _noting_swaps(swaps_tensors["swap_tensor"], in_dynamo)
