@@ -93,7 +93,19 @@ class Faults(Joining):
         time.sleep(ALARM_S + 1)
         self.expect_rank_2_lost(others, "stopped answering")
         victim.send_signal(signal.SIGCONT)
-        self.assertIn("given up on rank 2", self.finish(victim, 1)[1])
+        self.assertRegex(self.finish(victim, 1)[1], r"suspended for \d+ s: .*given up on rank 2")
+
+    def test_a_job_that_was_suspended_blames_no_host(self):
+        victim, others = self.strike("stop", 2, TIMEOUT)
+        wait_until_stopped(victim)
+        for process in others:
+            process.send_signal(signal.SIGSTOP)
+        time.sleep(8)
+        for process in others:
+            process.send_signal(signal.SIGCONT)
+        result = json.loads(self.finish(others[0], 1)[0])
+        self.assertRegex(result["error"], r"^rank 0 was suspended for \d+ s")
+        self.assertEqual(result["bad_hosts"], [])
 
     def test_rank_0_never_starts(self):
         others = [self.rank(i, 3, *CHECK, "--json", "--timeout=1s") for i in (1, 2)]

@@ -210,7 +210,7 @@ class Misbehaviour(Patient):
         report.has("step.hung", "fault", "cuda:0", "5 s")
         report.has("key", "note")
 
-    def test_a_doctor_that_was_suspended_finds_no_hang(self) -> None:
+    def test_a_doctor_that_was_suspended_finds_the_same(self) -> None:
         self.use_driver()
         self.prelude = "exec setsid"
         doctor = self.launch("--json", "--timeout=5s")
@@ -228,7 +228,11 @@ class Misbehaviour(Patient):
         doctor.send_signal(signal.SIGCONT)
         time.sleep(0.3)  # the doctor looks at its clock before the step can end
         os.killpg(doctor.pid, signal.SIGCONT)
-        self.read(doctor).lacks("step.hung")
+        suspended, usual = (
+            [(finding["check"], finding["level"]) for finding in report.all]
+            for report in (self.read(doctor), self.doctor())
+        )
+        self.assertEqual(suspended, usual)
 
     def test_a_hung_step_dies_with_the_doctor(self) -> None:
         self.use_driver(FAKE_COPY_DELAY_US="2000000000")

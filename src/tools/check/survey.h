@@ -93,6 +93,7 @@ struct survey {
     bool expects_rdma;   /* no option has ruled it out */
     double seconds;
     int interruption; /* the signal that ended it early, or 0 */
+    int suspended_s;  /* rank 0's longest suspension, or 0 */
 
     struct rank *ranks;
     int rank_count;

@@ -81,6 +81,12 @@ struct conclusion conclude(const struct survey *survey, bool strict)
     struct conclusion conclusion = {.ok = !list.fail && !survey->interruption,
                                     .findings = list.all,
                                     .bad_hosts = bad_hosts_list(survey, list.bad_nodes)};
+    if (list.fail && survey->suspended_s) {
+        json_array_clear(conclusion.bad_hosts);
+        conclusion.verdict = phrase("rank 0 was suspended for %d s, which may be the cause, so no "
+                                    "host is blamed: run the check again",
+                                    survey->suspended_s);
+    }
     say_failures(survey, &conclusion.verdict);
     say_pairs(survey, list.all, &conclusion.verdict);
     say_gpus(survey, list.all, &conclusion.verdict);

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "base/own_address.h"
+#include "tools/check/alarm.h"
 #include "tools/check/coordinator.h"
 #include "tools/check/output.h"
 #include "tools/check/rounds.h"
@@ -138,6 +139,7 @@ static int lead(struct member *self, int64_t start_ns)
     if (status == STATUS_OK)
         status = measure_all(&rank_conns);
     survey.seconds = (double)(gw_now() - start_ns) / 1e9;
+    survey.suspended_s = alarm_longest_suspension_s();
     if (status == STATUS_OK)
         status = present(&survey, self->options, page);
     if (page)
@@ -188,9 +190,14 @@ static int join(struct member *member, gw_node **control, bool *dismissed)
 static void sign_cause(const struct member *member)
 {
     struct escaped cause = report_take_cause();
+    int suspended_s = alarm_longest_suspension_s();
+    struct phrase remark = {""};
 
+    if (suspended_s)
+        remark = phrase(", after it was suspended for %d s", suspended_s);
     if (cause.text[0])
-        report_cause("rank %d (%s): %s", member->place.rank, member_host(member).text, cause.text);
+        report_cause("rank %d (%s)%s: %s", member->place.rank, member_host(member).text,
+                     remark.text, cause.text);
 }
 
 static int take_part(struct member *member)
@@ -254,7 +261,7 @@ static int check_this_host(struct member *member)
         return MISUSE(
             "%s is for the ranks of a job: start two or more, as in 'srun -N 2 gpuwire check'",
             given.root ? option_root.name : option_folder.name);
-    /* A key for this run alone, which the started ranks inherit. No thread runs yet. */
+    /* A key for this run alone, which the started ranks inherit. No thread reads variables yet. */
     if (random_token(&key) || setenv("GPUWIRE_KEY", key.text, 1))
         return FAIL("cannot set GPUWIRE_KEY: %s", strerror(errno));
     report_message("testing only this host; for a cluster, run 'srun -N 2 gpuwire check' or "
@@ -353,6 +360,8 @@ static int run(const struct options *options)
         settled.size = DEFAULT_BYTES;
     if (!settled.timeout_ms)
         settled.timeout_ms = DEFAULT_TIMEOUT_MS + member.place.ranks / RANKS_A_SECOND * 1000;
+    if (alarm_start() < 0)
+        return FAIL("%s", gw_last_error());
     if (is_started_rank())
         return be_started_rank(&member);
     member.job_options = list_job_options(&settled);

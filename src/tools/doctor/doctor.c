@@ -6,6 +6,8 @@
 
 #include <sys/mman.h>
 
+#define MOST_TRIES 3
+
 struct shared {
     struct checks checks;
     struct findings findings;
@@ -13,7 +15,14 @@ struct shared {
 
 static void take_step(struct shared *shared, const char *area, doctor_step *step)
 {
-    doctor_isolate(step, &shared->checks, &shared->findings);
+    static struct checks before; /* too large for a small stack */
+
+    before = shared->checks;
+    for (int tries = 0; tries < MOST_TRIES; tries++) {
+        shared->checks = before;
+        if (doctor_isolate(step, &shared->checks, &shared->findings))
+            break;
+    }
     for (int i = 0; i < shared->findings.count; i++)
         shared->checks.options->show(area, &shared->findings.all[i]);
 }

@@ -26,6 +26,8 @@ struct child {
     pid_t pid;
     int output; /* -1 once it is closed */
     int end;
+    int64_t ticked_at;
+    bool was_suspended;
 };
 
 static _Noreturn void be_child(doctor_step *step, struct checks *checks, struct findings *findings,
@@ -64,28 +66,26 @@ static void relay(struct child *child)
 static bool has_ended(struct child *child)
 {
     relay(child);
-    if (waitpid(child->pid, &child->end, WNOHANG) == 0)
-        return false;
-    if (child->output >= 0)
+    bool ended = waitpid(child->pid, &child->end, WNOHANG) != 0;
+    if (ended && child->output >= 0)
         relay(child);
-    return true;
+    int64_t now = gw_now();
+    child->was_suspended |= now - child->ticked_at > LONGEST_TICK;
+    child->ticked_at = now;
+    return ended;
 }
 
 /* False if the child ran out of time. */
 static bool await(struct child *child, const struct doctor_options *options,
-                  struct findings *findings)
+                  const struct findings *findings)
 {
     char action[sizeof findings->action] = "";
-    int64_t now = gw_now();
 
-    while (now - findings->action_began < options->timeout_ms * GW_MS) {
+    while (gw_now() - findings->action_began < options->timeout_ms * GW_MS) {
         if (has_ended(child))
             return true;
         memcpy(action, findings->action, sizeof action - 1);
         options->progress(action);
-        int64_t tick = gw_now() - now;
-        now += tick;
-        findings->action_began += GW_MAX(0, tick - LONGEST_TICK);
     }
     kill(child->pid, SIGKILL);
     int64_t deadline = gw_now() + DYING_TIME;
@@ -136,7 +136,7 @@ static void report_no_process(void)
     doctor_fix("ulimit -u hard -n hard  # or raise the container's limit on processes");
 }
 
-void doctor_isolate(doctor_step *step, struct checks *checks, struct findings *findings)
+bool doctor_isolate(doctor_step *step, struct checks *checks, struct findings *findings)
 {
     const struct doctor_options *options = checks->options;
     pid_t parent = getpid();
@@ -147,9 +147,10 @@ void doctor_isolate(doctor_step *step, struct checks *checks, struct findings *f
     signal(SIGCHLD, SIG_DFL); /* if inherited as ignored, the child's end would be lost */
     if (pipe2(ends, O_CLOEXEC) < 0) {
         report_no_process();
-        return;
+        return true;
     }
-    struct child child = {.pid = fork(), .output = ends[0]};
+    struct child child = {.output = ends[0], .ticked_at = findings->action_began};
+    child.pid = fork();
     if (child.pid == 0)
         be_child(step, checks, findings, parent, ends[1]);
     if (child.pid < 0)
@@ -165,4 +166,5 @@ void doctor_isolate(doctor_step *step, struct checks *checks, struct findings *f
     }
     if (child.output >= 0)
         close(child.output);
+    return !child.was_suspended;
 }

@@ -5,7 +5,10 @@
 
 #include "tools/doctor/checks.h"
 
-/* Fills `findings`. Both structs are in shared memory. A bad end is one more finding. */
-void doctor_isolate(doctor_step *step, struct checks *checks, struct findings *findings);
+/*
+ * Fills `findings`. Both structs are in shared memory. A bad end is one more finding. False if the
+ * doctor was suspended meanwhile, which may have made the step miss its deadlines.
+ */
+bool doctor_isolate(doctor_step *step, struct checks *checks, struct findings *findings);
 
 #endif
