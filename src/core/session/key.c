@@ -167,8 +167,8 @@ int gw_key_find(const char *given, char key[GW_KEY_SIZE], char advice[GW_ERROR_S
     if (status)
         return status;
     snprintf(advice, GW_ERROR_SIZE,
-             "ours is in %s; copy that file to the peer's ~/.config/gpuwire/key with mode 600, or "
-             "set GPUWIRE_KEY to the same text on both",
+             "ours is in %s; copy the peer's ~/.config/gpuwire/key there with mode 600, or set "
+             "GPUWIRE_KEY to the same text on both",
              GW_SHOWN(path));
     status = read_file(path, key);
     if (status != -ENOENT)
