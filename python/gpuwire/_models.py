@@ -57,7 +57,8 @@ _Place = tuple[int, str, int]
 # By a dict's id, then by name, then by the address of a guard and a module's id.
 EXPECTED: dict[int, dict[str, dict[tuple[int, int], Expected]]] = {}
 _registered: dict[int, dict[int, weakref.ref[Models]]] = {}  # by a tensor's address, then a guard's
-_ended: list[tuple[int, set[int], set[_Place]]] = []  # guards, and where they still are
+# Guards, and where they still are. Each is kept alive, or a new one could take its address.
+_ended: list[tuple[ctypes.c_uint64, set[int], set[_Place]]] = []
 SWAPPED: set[tuple[int, str]] = set()  # places that have a temporary tensor
 _lock = threading.RLock()
 
@@ -87,7 +88,7 @@ class Models:
             for address in starts:
                 _registered.setdefault(address, {})[self.guard] = reference
         # The collector may call it anywhere, even under the lock, so it leaves the tables alone.
-        weakref.finalize(self, _ended.append, (self.guard, starts, self._places)).atexit = False
+        weakref.finalize(self, _ended.append, (self._guard, starts, self._places)).atexit = False
 
     def watch(self, slots: Iterable[Slot]) -> None:
         reference = weakref.ref(self)
@@ -143,7 +144,8 @@ def _remove(table: dict[Any, dict[Any, Any]], key: object, inner_key: object) ->
 
 def _forget_ended() -> None:
     while _ended:
-        guard, addresses, places = _ended.pop()
+        word, addresses, places = _ended.pop()
+        guard = ctypes.addressof(word)
         for address in addresses:
             _remove(_registered, address, guard)
         for holder, name, module in places:

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from . import _native
@@ -18,6 +18,7 @@ from ._module_index import (
     Slot,
     held_in,
     holder_of,
+    slots_of,
     tensor_slots,
 )
 from ._torch import address_of
@@ -42,8 +43,14 @@ def models_of(node: Node, memories: Iterable[Memory], thorough: bool) -> Models 
 
 def _report(holder: Any, name: str, new: Any) -> None:
     for models, expected in expectations(holder, name):
-        if expected.address != address_of(new):
+        if expected.address != address_of(new) or _is_reshaped(held_in(holder, name), new):
             models.make_stale()
+
+
+def _is_reshaped(old: Any, new: Any) -> bool:
+    if old is new or not address_of(old):
+        return False
+    return bool((old.shape, old.stride(), old.dtype) != (new.shape, new.stride(), new.dtype))
 
 
 def _on_tensor(kind: str, module: Any, name: str, new: Any) -> None:
@@ -53,24 +60,48 @@ def _on_tensor(kind: str, module: Any, name: str, new: Any) -> None:
         models.adopt(Slot(module, kind, holder_of(module, kind), name, new))
 
 
-def _slots_under(module: Any) -> list[Slot]:
-    modules = () if module is None else module.modules()
-    return [slot for each in modules for slot in tensor_slots(each) if slot.held is not None]
+def _paths(module: Any, above: tuple[Slot, ...] = ()) -> Iterator[tuple[Slot, ...]]:
+    """The slots that lead from the module to each tensor under it."""
+    if module is None or any(slot.module is module for slot in above):
+        return
+    yield from ((*above, slot) for slot in tensor_slots(module) if slot.held is not None)
+    for slot in slots_of(module, SUBMODULES):
+        yield from _paths(slot.held, (*above, slot))
+
+
+def _paths_by_name(module: Any) -> dict[str, tuple[Slot, ...]]:
+    return {".".join(slot.name for slot in path): path for path in _paths(module)}
 
 
 def _on_submodule(kind: str, parent: Any, name: str, new: Any) -> None:
-    """A new one that wraps the old one drops nothing."""
+    """A new one may wrap the old one's tensors, but not drop one or give its name to another."""
     holder = holder_of(parent, kind)
-    for models, _ in expectations(holder, name):
-        if held_in(holder, name) is None:  # it was deleted, and no poll has seen that yet
+    followers = [models for models, _ in expectations(holder, name)]
+    if (old := held_in(holder, name)) is None:
+        for models in followers:  # it was deleted, and no poll has seen that yet
             models.make_stale()
-    if old := _slots_under(held_in(holder, name)):
-        kept = {id(slot.held) for slot in _slots_under(new)}
-        for slot in old:
-            if id(slot.held) not in kept:
-                _report(slot.holder, slot.name, None)
-    for models, _ in () if new is None else expectations(holder, name):
-        models.watch([Slot(parent, kind, holder, name, new)])
+        return
+    paths = _paths_by_name(new)
+    kept = {id(path[-1].held) for path in paths.values()}
+    for tensor_name, (*_, slot) in _paths_by_name(old).items():
+        if id(slot.held) not in kept:
+            _report(slot.holder, slot.name, None)
+        elif tensor_name in paths:
+            _report(slot.holder, slot.name, paths[tensor_name][-1].held)
+    for *above, slot in paths.values():
+        for models, _ in expectations(slot.holder, slot.name):
+            if models in followers:
+                models.watch([Slot(parent, kind, holder, name, new), *above])
+
+
+def _on_contents(module: Any) -> None:
+    """Its tensors were set without a hook. If it is a shallow copy, so were its submodules."""
+    for slot in tensor_slots(module):
+        _on_tensor(slot.kind, module, slot.name, slot.held)
+    for slot in slots_of(module, SUBMODULES):
+        for models, expected in expectations(slot.holder, slot.name):
+            if expected.held == id(slot.held) and expected.module() is not module:
+                models.watch([slot])
 
 
 def _noting_swaps(swap: Callable[..., Any], in_dynamo: Callable[[], bool]) -> Callable[..., Any]:
@@ -118,8 +149,7 @@ def _install_hooks() -> None:
                     module = vars(module).get("_actual_script_module", module)  # if it was traced
                     KNOWN_MODULES.note(module)
                     with torch._C.DisableTorchFunction():
-                        for slot in tensor_slots(module):
-                            _on_tensor(slot.kind, module, slot.name, slot.held)
+                        _on_contents(module)
 
         return call_and_report
 

@@ -10,7 +10,7 @@ import contextlib
 import sys
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -44,11 +44,13 @@ def held_in(holder: Any, name: str) -> Any:
     return holder[name] if name in holder else None  # noqa: SIM401
 
 
-def tensor_slots(module: Any) -> Iterator[Slot]:
-    for kind in TENSORS:
-        holder = holder_of(module, kind)
-        for name, tensor in list(holder.items()):
-            yield Slot(module, kind, holder, name, tensor)
+def slots_of(module: Any, kind: str) -> list[Slot]:
+    holder = holder_of(module, kind)
+    return [Slot(module, kind, holder, name, held) for name, held in list(holder.items())]
+
+
+def tensor_slots(module: Any) -> list[Slot]:
+    return [slot for kind in TENSORS for slot in slots_of(module, kind)]
 
 
 def _key(kind: str, held: Any) -> int:

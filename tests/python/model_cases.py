@@ -11,7 +11,7 @@ import threading
 import time
 import warnings
 import weakref
-from operator import setitem
+from operator import delitem, setitem
 from unittest import mock
 
 from framework_cases import TorchCase
@@ -19,7 +19,7 @@ from support import LIMIT_S
 
 import gpuwire
 from gpuwire._collector import instances_of
-from gpuwire._models import _expected_of, _registered
+from gpuwire._models import _expected_of, _registered, expectations
 from gpuwire._module_index import KNOWN_MODULES, ModuleIndex
 
 WATCHES_DICTS = sys.version_info >= (3, 12)
@@ -74,6 +74,8 @@ class ModelCases(TorchCase):
                 lambda model, flat: setattr(model.weight, "data", flat[16:].view(4, 4)),
                 lambda model, _: model.load_state_dict(make()[0].state_dict(), assign=True),
                 lambda model, _: model.to("meta").to_empty(device=self.device),
+                lambda model, _: setattr(model, "weight", torch.nn.Parameter(model.weight.t())),
+                lambda model, _: setattr(model, "steps", model.steps.view(torch.int32)),
                 lambda model, _: setattr(model, "steps", model.steps + 1),
                 lambda model, _: setattr(model, "steps", torch.nn.Parameter(model.steps + 1)),
                 lambda model, _: setattr(model.steps, "data", model.steps + 1),
@@ -147,6 +149,32 @@ class ModelCases(TorchCase):
         self.assertTrue(self.torch.equal(near[0][0].weight, far[0].weight))
         near[0] = nn.Linear(4, 4, device=self.device)
         self.assertRaises(gpuwire.StaleError, pulled.get)
+
+    def test_a_set_follows_its_layers_into_a_new_container(self):
+        nn, back = self.torch.nn, self.owner.next_event(LIMIT_S).peer
+
+        def layer():
+            return nn.Linear(4, 4, device=self.device)
+
+        for index, change in enumerate(
+            (
+                lambda model: setitem(model, 0, nn.Sequential(layer(), *model[0])),
+                lambda model: setitem(model, 0, nn.Sequential(*reversed(model[0]))),
+                lambda model: delitem(model[0], 0),
+                lambda model: model[0].insert(0, layer()),
+                lambda model: setitem(model[0]._modules, "1", layer()),
+                lambda model: (kept := copy.copy(model), setattr(kept, "_modules", {})),
+            )
+        ):
+            model = nn.Sequential(nn.Sequential(layer(), layer()))
+            with self.subTest(index), self.owner.expose_tensors("set", model.state_dict()):
+                model[0] = nn.Sequential(*model[0], layer())
+                model[0]._modules["2"] = layer()  # the set has nothing of this one
+                back.notify().wait()
+                self.peer.lookup_tensors("set")
+                _kept = change(model)
+                back.notify().wait()
+                self.assertRaises(gpuwire.StaleError, self.peer.lookup_tensors, "set")
 
     def test_a_write_to_a_modules_dicts_makes_its_set_stale(self):
         nn = self.torch.nn
@@ -309,6 +337,16 @@ class ModelCases(TorchCase):
             gc.collect(1)
         for index in range(0, 20, 2):
             self.assertIn("0.bias", self.peer.lookup_tensors(str(index)).specs)
+
+    def test_a_closed_regions_guard_keeps_its_address_until_it_is_forgotten(self):
+        """A later guard at that address would be forgotten with it, and miss its module's writes."""
+        model = self.torch.nn.Linear(4, 4, device=self.device)
+        with self.node.register(model.bias.data):
+            guard = weakref.ref(expectations(model._parameters, "bias")[0][1].guard)
+        del model
+        self.assertIsNotNone(guard())
+        self.node.register(self.random(8)).close()
+        self.assertIsNone(guard())
 
     def test_a_set_follows_whichever_of_two_shallow_copies_is_left(self):
         back = self.owner.next_event(LIMIT_S).peer

@@ -57,7 +57,7 @@ static const char *guards_failure(const gw_region *region)
     for (size_t i = 0; i < region->guard_count; i++)
         changed |=
             __atomic_load_n(region->guards[i].word, __ATOMIC_RELAXED) ^ region->guards[i].value;
-    return changed ? "its tensor has moved to other memory" : NULL;
+    return changed ? "its tensor was moved, or a module that held it was changed" : NULL;
 }
 
 static const char *ids_failure(const gw_region *region, enum gw_mappings which)
