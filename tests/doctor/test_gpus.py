@@ -213,7 +213,7 @@ class Misbehaviour(Patient):
     def test_a_doctor_that_was_suspended_finds_the_same(self) -> None:
         self.use_driver()
         self.prelude = "exec setsid"
-        doctor = self.launch("--json", "--timeout=5s")
+        doctor = self.launch("--json", "--timeout=10s")
         children = Path(f"/proc/{doctor.pid}/task/{doctor.pid}/children")
 
         def stop_within_a_step() -> bool:
@@ -224,7 +224,7 @@ class Misbehaviour(Patient):
             return bool(children.read_text())
 
         wait_for(stop_within_a_step, "a step")
-        time.sleep(6)
+        time.sleep(11)
         doctor.send_signal(signal.SIGCONT)
         time.sleep(0.3)  # the doctor looks at its clock before the step can end
         os.killpg(doctor.pid, signal.SIGCONT)
