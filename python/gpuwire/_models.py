@@ -39,6 +39,7 @@ class Unwatched(NamedTuple):
     kind: str
     name: str
     kept: Any  # a tensor, or a weak reference to a submodule
+    holder: int  # its id: the hooks would not know another dict, even with the same items
 
     def has_changed(self) -> bool:
         if (module := self.module()) is None:
@@ -48,7 +49,7 @@ class Unwatched(NamedTuple):
         is_kept = held is not None and held is (
             self.kept() if self.kind == SUBMODULES else self.kept
         )
-        return not is_kept and (id(holder), self.name) not in SWAPPED
+        return id(holder) != self.holder or not (is_kept or (id(holder), self.name) in SWAPPED)
 
 
 # A dict's id, a name in it, and a module's id: shallow copies of a module share its dicts.
@@ -101,7 +102,7 @@ class Models:
                 self._places.add(place)
                 if not _native.watch_dicts(vars(module), holder):
                     kept = weakref.ref(held) if kind == SUBMODULES else held
-                    self._unwatched[place] = Unwatched(owner, kind, name, kept)
+                    self._unwatched[place] = Unwatched(owner, kind, name, kept, id(holder))
         if (self._unwatched or self._adopted) and (node := self._node()):
             node._poller.add(self)
 

@@ -20,7 +20,7 @@ static PyObject *swaps_dicts;
 
 /* The fields of Expected and of Unwatched, in _models.py. */
 enum { EXPECTED_ID = 0, EXPECTED_MODULE = 4 };
-enum { MODULE, KIND, NAME, KEPT };
+enum { MODULE, KIND, NAME, KEPT, HOLDER_ID };
 
 static PyObject *strong_reference(PyObject *object)
 {
@@ -143,7 +143,8 @@ static bool is_in_its_dict(PyObject *slot)
     PyObject *module = strong_reference(PyTuple_GetItem(slot, MODULE));
     PyObject *kept = strong_reference(PyTuple_GetItem(slot, KEPT));
     PyObject *holder = PyObject_GenericGetAttr(module, PyTuple_GetItem(slot, KIND));
-    bool found = holder && kept != Py_None && PyDict_Check(holder) &&
+    bool found = holder == PyLong_AsVoidPtr(PyTuple_GetItem(slot, HOLDER_ID)) && kept != Py_None &&
+                 PyDict_Check(holder) &&
                  PyDict_GetItem(holder, PyTuple_GetItem(slot, NAME)) == kept;
 
     PyErr_Clear();

@@ -6,6 +6,7 @@ import copy
 import gc
 import io
 import itertools
+import random
 import sys
 import threading
 import time
@@ -200,6 +201,7 @@ class ModelCases(TorchCase):
             lambda model: set_aside(model[0][0], "_parameters", make()[0][0]),
             lambda model: set_aside(model[0][0], "_buffers", make()[0][0]),
             lambda model: set_aside(model[0], "_modules", make()[0]),
+            lambda model: setattr(model, "_modules", dict(model._modules)),
             lambda model: model[0][0].__init__(4),
             lambda model: model[0][0].__setstate__(vars(make()[0][0])),
             lambda model: setitem(model[0]._modules, "0", make()[0][0]),
@@ -221,6 +223,76 @@ class ModelCases(TorchCase):
                 back.notify().wait()
             with self.subTest(index, side="far"):
                 self.assertRaises(gpuwire.StaleError, self.peer.lookup_tensors, str(index))
+
+    def test_after_any_edits_a_set_is_stale_or_its_model_still_has_its_tensors(self):
+        nn, back = self.torch.nn, self.owner.next_event(LIMIT_S).peer
+
+        def layer():
+            return nn.Linear(2, 2, device=self.device)
+
+        def addresses(model):
+            return {name: each.data_ptr() for name, each in model.state_dict().items()}
+
+        def regrouped(old, order):
+            return nn.Sequential(*order(list(old))) if isinstance(old, nn.Sequential) else old
+
+        successors = [
+            lambda old: old,
+            lambda old: layer(),
+            nn.Sequential,
+            lambda old: regrouped(old, list),
+            lambda old: regrouped(old, lambda layers: [*layers, layer()]),
+            lambda old: regrouped(old, lambda layers: [layer(), *layers]),
+            lambda old: regrouped(old, reversed),
+            copy.copy,
+            copy.deepcopy,
+        ]
+
+        def edit(model, choose):
+            module = choose(list(model.modules()))
+            kind = "_modules" if isinstance(module, nn.Sequential) else "_parameters"
+            holder = vars(module)[kind]
+            if not holder:
+                return None
+            name, old = choose(list(holder.items()))
+            if kind == "_modules":
+                new = choose(successors)(old)
+            else:
+                new = nn.Parameter(choose((old.data, old.data, old.data.clone())))
+            choose(
+                [lambda: setattr(module, name, new)] * 8
+                + [
+                    lambda: setitem(holder, name, new),
+                    lambda: setattr(module, kind, {**holder, name: new}),
+                    lambda: delattr(module, name),
+                ]
+            )()
+            return old, holder
+
+        fresh = 0
+        for seed in range(300):
+            choose, kept = random.Random(seed).choice, []
+            model = nn.Sequential(nn.Sequential(layer(), nn.Sequential(layer(), layer())), layer())
+            exposed = addresses(model)
+            with self.subTest(seed=seed), self.owner.expose_tensors("set", model.state_dict()):
+                for _ in range(8):
+                    model = choose((model, model, copy.copy(model)))
+                    kept.append(edit(model, choose))
+                    if choose((True, False)):
+                        kept.clear()
+                    back.notify().wait()
+                    self.node.next_notification(LIMIT_S)
+                    try:
+                        self.peer.lookup_tensors("set")
+                    except gpuwire.StaleError:
+                        break
+                    now = addresses(model)
+                    self.assertLessEqual(set(exposed.values()), set(now.values()))
+                    # A tensor may get a new name, but no other tensor may take its old one.
+                    self.assertEqual({**exposed, **now}, {**now, **exposed})
+                    exposed = {name: at for name, at in now.items() if at in exposed.values()}
+                    fresh += 1
+        self.assertGreater(fresh, 100)
 
     def goes_stale(self, name):
         give_up = time.monotonic() + LIMIT_S
