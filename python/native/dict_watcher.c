@@ -81,8 +81,7 @@ static void on_write(PyObject *dict, PyObject *key, PyObject *value)
 
     if (names)
         set_guards(PyDict_GetItem(names, key), value);
-    /* `dict` may be a module's attributes, and `old` one of its dicts. The new one is not watched.
-     */
+    /* If `dict` is a module's attributes, `old` may be a dict whose successor nobody watches. */
     if (old && old != value && PyEval_GetGlobals() != swaps_dicts)
         replace_items(old, NULL);
 }

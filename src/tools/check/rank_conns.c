@@ -279,7 +279,7 @@ int rank_conns_open(struct rank_conns *rank_conns, struct member *self, struct s
         rank->control = survey_keep(survey, address);
         if (!address) {
             rank->state = RANK_MISSING;
-            rank->error = "started too late, cannot reach rank 0, or used another key";
+            rank->error = "did not start in time, cannot reach rank 0, or used another key";
         }
     }
     return rank_conns_connect(rank_conns, 1);
