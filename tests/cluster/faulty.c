@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
- * Linked into the command. FAULT is one of:
+ * Linked into the command, which then gives every pair the same rate and latency: a busy machine
+ * would make a pair slow now and then, and fail a test of something else. FAULT may be one of:
  *
  *   die, stop, hang   while it measures its second partner
  *   driver            it hangs while it looks for its GPU
@@ -11,6 +12,8 @@
  *   garble            its answers lose their last byte
  *   blank             its answers are empty objects
  */
+#include "tools/check/measure.h"
+
 #include <errno.h>
 #include <gpuwire.h>
 #include <poll.h>
@@ -25,11 +28,20 @@
 __typeof__(gw_put) __real_gw_put, __wrap_gw_put;
 __typeof__(gw_notify) __real_gw_notify, __wrap_gw_notify;
 __typeof__(gw_device_find) __real_gw_device_find, __wrap_gw_device_find;
+__typeof__(probe_measure) __real_probe_measure, __wrap_probe_measure;
 
 static bool fault_is(const char *name)
 {
     const char *fault = getenv("FAULT");
     return fault && strcmp(fault, name) == 0;
+}
+
+int __wrap_probe_measure(struct probe *probe, double gb_per_s_to_prove, struct figures *figures)
+{
+    int status = __real_probe_measure(probe, gb_per_s_to_prove, figures);
+
+    figures->gb_per_s = figures->p50_us = figures->p99_us = figures->least_us = 1;
+    return status;
 }
 
 int __wrap_gw_device_find(const char *text, struct gw_device *device)

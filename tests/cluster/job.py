@@ -11,13 +11,14 @@ import subprocess
 import sys
 import unittest
 
-from fixture import BUILD, GPUWIRE, Case
+from fixture import BUILD, GPUWIRE, LIMIT_S, Case
 
 SKIP = 77
 FAULTY = str(BUILD / "tests/cluster/cluster_faulty")
 JOINER = str(BUILD / "tests/cluster/cluster_joiner")
 RANKS = str(BUILD / "tests/cluster/ranks")
-CHECK = (GPUWIRE, "check", "--size=64k")
+CHECK = (FAULTY, "check", "--size=64k")
+TIMED_CHECK = (GPUWIRE, *CHECK[1:])  # which reports the figures that it measured
 LAUNCHERS = ("SLURM", "OMPI_", "PMI", "MPI_", "TORCH", "MASTER_", "RANK", "WORLD_", "LOCAL_")
 RENAME = """import os, socket, sys
 socket.sethostname(os.fsencode(sys.argv[1]))
@@ -115,6 +116,15 @@ class Job(Case):
     def survey(self, processes, status=0):
         result = json.loads(self.output(processes, status))
         self.assertIs(result["ok"], status == 0)
+        return result
+
+    def timed_survey(self, processes):
+        """A busy machine may make a pair slow. Then, and only then, every rank must fail."""
+        result = json.loads(processes[0].communicate(timeout=LIMIT_S)[0])
+        status = int(bool(marked(result, "slow")))
+        self.assertEqual((processes[0].returncode, result["ok"]), (status, not status), result)
+        for process in processes[1:]:
+            self.assertEqual(self.finish(process, status), ("", ""))
         return result
 
     def expect_all_passed(self, result, ranks):

@@ -6,7 +6,7 @@ import socket
 import unittest
 
 from fixture import GPUWIRE, STAND_IN
-from job import CHECK, FAULTY, Job, all_pairs, common, ends, failed, isolate, marked, named
+from job import CHECK, TIMED_CHECK, Job, all_pairs, common, ends, failed, isolate, marked, named
 
 HOSTILE = "<img src=x onerror=alert(1)>\"'&$%s\x1b[2J\udcff"
 SHOWN = "<img src=x onerror=alert(1)>\"'&$%s\\x1b[2J\\xff"
@@ -34,7 +34,7 @@ class Check(Job):
             (2, ["--encrypt", "--verify", "--interface=lo"], "tcp"),
         ):
             with self.subTest(options):
-                result = self.survey(self.ranks(ranks, *CHECK, "--json", *options))
+                result = self.timed_survey(self.ranks(ranks, *TIMED_CHECK, "--json", *options))
                 self.expect_all_passed(result, ranks)
                 self.expect(result, sampled=False, launcher="environment")
                 for pair in result["pairs"]:
@@ -95,11 +95,11 @@ class Check(Job):
             ([], ["cuda:0", "cuda:1", "host"]),
             (["-dhost"], ["host", "host"]),
         ):
-            result = self.result(*CHECK[1:], *options)
+            result = self.survey([self.start(*CHECK, "--json", *options)])
             self.expect_all_passed(result, len(devices))
             self.assertEqual([rank["device"] for rank in result["ranks"]], devices)
             self.expect(result, launcher="none", findings=[])
-        out, err = self.gpuwire(*CHECK[1:], "-d", "cuda:1")
+        out, err = self.finish(self.start(*CHECK, "-d", "cuda:1"))
         self.assertRegex(out, r"\nok +2 of 2 pairs .*; not tested: localhost cuda:0\n$")
         self.assertIn("only this host", err)
         self.assertIn("cuda:7", self.error("check", "-d", "cuda:7"))
@@ -107,7 +107,7 @@ class Check(Job):
 
     def test_a_started_rank_that_fails_is_named_and_its_host_is_bad(self):
         self.env |= STAND_IN | {"FAKE_GPUS": "2"}
-        result = self.survey([self.rank(0, 1, FAULTY, *CHECK[1:], "--json", FAULT="started")], 1)
+        result = self.survey([self.rank(0, 1, *CHECK, "--json", FAULT="started")], 1)
         self.assertEqual([r["state"] for r in result["ranks"]], ["present", "broken", "broken"])
         self.expect(result, bad_hosts=["localhost"])
 
@@ -126,7 +126,7 @@ class Check(Job):
         for port in range(5100, 5105):
             self.addCleanup(socket.create_server(("127.0.0.1", port)).close)
         for ports in ("5100-5105", "5103-5108"):
-            result = self.result(*CHECK[1:], f"--ports={ports}", status=1)
+            result = self.survey([self.start(*CHECK, "--json", f"--ports={ports}")], 1)
             broken = [rank for rank in result["ranks"] if rank["state"] == "broken"]
             self.assertIn("is in use; give --ports a longer range", broken[0]["error"])
             self.expect(result, bad_hosts=[])
@@ -186,7 +186,7 @@ class Check(Job):
         self.output([self.rank(0, 2, *CHECK, *only_here), self.rank(1, 2, *CHECK, "--size=65536")])
 
     def test_wrong_data_fails_the_pair(self):
-        command = (FAULTY, *CHECK[1:], "--json")
+        command = (*CHECK, "--json")
         ranks = [self.rank(i, 3, *command, FAULT="short" * (i == 2)) for i in range(3)]
         result = self.survey(ranks, 1)
         self.assertEqual(failed(result), [(2, 0), (2, 1)])
@@ -198,7 +198,7 @@ class Check(Job):
         )
 
     def test_a_rank_whose_answers_are_garbled_is_broken(self):
-        command = (FAULTY, *CHECK[1:], "--json")
+        command = (*CHECK, "--json")
         for fault in ("garble", "blank"):
             ranks = [self.rank(i, 3, *command, FAULT=fault * (i == 1)) for i in range(3)]
             result = self.survey(ranks, 1)
@@ -208,7 +208,7 @@ class Check(Job):
     def test_a_hostile_host_name_stays_text(self):
         report = self.folder / "report.html"
         report.write_text("old " * 10000)
-        command = (FAULTY, *CHECK[1:], "--report", str(report))
+        command = (*CHECK, "--report", str(report))
         hostile = self.rank(1, 2, *named(HOSTILE), *command, FAULT="short")
         ranks = [self.rank(0, 2, *command), hostile]
         self.assertIn(f"rank 1 ({SHOWN}) to rank 0", self.output(ranks, 1))

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from fixture import wait_for
-from job import CHECK, FAULTY, JOINER, Joining, all_pairs, failed, isolate, marked, run_together
+from job import CHECK, JOINER, Joining, all_pairs, failed, isolate, marked, run_together
 
 TIMEOUT = "--timeout=5s"
 ALARM_S = 15  # with that timeout, SIGALRM ends a rank that has hung for so long
@@ -22,7 +22,7 @@ def wait_until_stopped(process):
 class Faults(Joining):
     def strike(self, fault, victim, *options):
         """Gives the victim of four ranks, and the others."""
-        command = (FAULTY, *CHECK[1:], "--json", *options)
+        command = (*CHECK, "--json", *options)
         ranks = [self.rank(i, 4, *command, FAULT=fault * (i == victim)) for i in range(4)]
         return ranks.pop(victim), ranks
 
@@ -74,7 +74,7 @@ class Faults(Joining):
         self.finish(victim, -signal.SIGALRM)
 
     def test_only_two_steps_wait_out_the_whole_timeout(self):
-        ranks = self.ranks(3, FAULTY, *CHECK[1:], "--json", TIMEOUT, FAULT="stall")
+        ranks = self.ranks(3, *CHECK, "--json", TIMEOUT, FAULT="stall")
         result = self.survey(ranks, 1)
         self.assertEqual(failed(result), all_pairs(range(3)))
         self.assertEqual(sum("it had 2.0 s" in pair["error"] for pair in result["pairs"]), 4)

@@ -8,7 +8,7 @@ import sys
 import tempfile
 import unittest
 
-from fixture import BUILD, LIMIT_S, SOURCE, STAND_IN, Case
+from fixture import LIMIT_S, SOURCE, STAND_IN, Case
 from job import CHECK, FAULTY, RANKS, Job, marked, need
 
 MPIRUN = ("mpirun.openmpi", "--allow-run-as-root", "--oversubscribe")
@@ -77,7 +77,10 @@ class Launchers(Job):
             self.expect_job((self.folder / step).read_text(), "slurm", "n2 n2")
 
     def test_the_examples(self):
-        self.env["PATH"] = f"{BUILD}:{self.env['PATH']}"
+        programs = self.folder / "bin"
+        programs.mkdir()
+        (programs / "gpuwire").symlink_to(FAULTY)
+        self.env["PATH"] = f"{programs}:{self.env['PATH']}"
         out = self.sbatch(str(SOURCE / "examples/check.sbatch"))
         self.assertRegex(out, r"\nok +2 of 2 pairs")
         self.assertEqual(len(list(self.folder.glob("gpuwire-check-*.html"))), 1)
@@ -87,7 +90,7 @@ class Launchers(Job):
         for launcher, rank in ((SRUN, "SLURM_PROCID"), (MPIRUN, "PMIX_RANK")):
             with self.subTest(launcher[0]):
                 pick = f'[ "${rank}" != 2 ] || export FAULT=die; exec "$@"'
-                command = ("-n", "3", "sh", "-c", pick, "sh", FAULTY, *JSON[1:])
+                command = ("-n", "3", "sh", "-c", pick, "sh", *JSON)
                 out = self.launch(*launcher, *command, status=137)
                 result = json.loads(next(line for line in out.splitlines() if line[0] == "{"))
                 self.assertRegex(result["error"], r"^rank 2 \(\w+\) is lost")
