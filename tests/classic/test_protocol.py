@@ -158,9 +158,12 @@ class ItsClient(Classic):
         self.assertEqual(self.receive()[1], len(text))  # with no NUL, as gpu-rdma counts
         return client
 
-    def lend(self, length: int, wrong_key: int = 0) -> None:
+    def offer(self, length: int, wrong_key: int = 0) -> str:
         address, key = map(int, order(self.peer, "offer").split())
-        self.do(f"send {RECORD.pack(address, length, key ^ wrong_key).hex()}")
+        return RECORD.pack(address, length, key ^ wrong_key).hex()
+
+    def lend(self, length: int) -> None:
+        self.do(f"send {self.offer(length)}")
 
     def fails(self, client: Puppet, cause: str) -> None:
         out, err = self.finish(client, status=1)
@@ -182,14 +185,16 @@ class ItsClient(Classic):
         self.fails(client, "arrived wrong: byte 0")
 
     def test_bad_answers(self) -> None:
+        # A send may complete in error: the client may end the connection before it is acknowledged.
+        # The client's message shows that it arrived.
         client = self.accept("text")
-        self.lend(3)
+        order(self.peer, f"send {self.offer(3)}")
         self.fails(client, "it lent 3 bytes, not 4")
         client = self.accept("text")
-        self.lend(4, wrong_key=1)
+        order(self.peer, f"send {self.offer(4, wrong_key=1)}")
         self.fails(client, f"the put failed: {DENIED}")
         client = self.accept("text")
-        self.do("send 0102")
+        order(self.peer, "send 0102")
         self.fails(client, "it sent 2 bytes, not a record of 16")
 
     def test_a_server_that_dies(self) -> None:
