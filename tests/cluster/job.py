@@ -116,15 +116,14 @@ class Job(Case):
     def survey(self, processes, status=0):
         result = json.loads(self.output(processes, status))
         self.assertIs(result["ok"], status == 0)
+        self.assertEqual("error" in result, status != 0)
         return result
 
     def timed_survey(self, processes):
         """A busy machine may make a pair slow. Then, and only then, every rank must fail."""
-        result = json.loads(processes[0].communicate(timeout=LIMIT_S)[0])
-        status = int(bool(marked(result, "slow")))
-        self.assertEqual((processes[0].returncode, result["ok"]), (status, not status), result)
-        for process in processes[1:]:
-            self.assertEqual(self.finish(process, status), ("", ""))
+        status = processes[0].wait(LIMIT_S)  # a few ranks' result fits in the pipe
+        result = self.survey(processes, status)
+        self.assertEqual(status, 1 if marked(result, "slow") else 0, result)
         return result
 
     def expect_all_passed(self, result, ranks):

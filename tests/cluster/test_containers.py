@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from fixture import BUILD, GPUWIRE, STAND_IN, link, read_line, wait_for
-from job import TIMED_CHECK, Job, isolate, named, need, run_together, skip_all
+from job import CHECK, TIMED_CHECK, Job, isolate, named, need, run_together, skip_all
 
 WAITER = str(BUILD / "tests/cluster/cluster_waiter")
 PROXY = (sys.executable, "-S", str(Path(__file__).with_name("proxy.py")))
@@ -368,7 +368,7 @@ class NoIpv4(Pods):
         (pod,) = self.pods(1)
         self.expect(pod.result("ping"), transport="local")
         self.expect(pod.result("bench", "--size=4k", "--iterations=2", "--transport=tcp"), ok=True)
-        self.expect_all_passed(self.timed_survey([pod.start(*TIMED_CHECK, "--json")]), 2)
+        self.expect_all_passed(self.survey([pod.start(*CHECK, "--json")]), 2)
         findings = json.loads(pod.start(GPUWIRE, "doctor", "--json").communicate()[0])["findings"]
         self.assertEqual([f["level"] for f in findings if f["check"] == "transfer.local"], ["ok"])
         self.listen(*pod.prefix, link("host", "server"), where=())

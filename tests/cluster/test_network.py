@@ -6,6 +6,7 @@ import subprocess
 
 from fixture import STAND_IN
 from job import (
+    CHECK,
     TIMED_CHECK,
     Job,
     all_pairs,
@@ -61,19 +62,19 @@ class Network(Job):
         rule = f"filter add dev eth0 parent 1: protocol ip u32 match ip dst {address(receiver)}"
         batch("tc", self.hosts[sender], rule + " flowid 1:2\n")
 
-    def start_ranks(self, hosts, *options):
+    def start_ranks(self, hosts, *command):
         """Rank i runs on hosts[i]."""
         ranks = []
         for rank, host in enumerate(hosts):
             there = ("ip", "netns", "exec", self.hosts[host], *self.wrapper, *named(f"n{host}"))
-            ranks.append(self.rank(rank, len(hosts), *there, *TIMED_CHECK, "--json", *options))
+            ranks.append(self.rank(rank, len(hosts), *there, *command, "--json"))
         return ranks
 
     def check(self, *options, hosts=HOSTS, status=0):
-        return self.survey(self.start_ranks(hosts, *options), status)
+        return self.survey(self.start_ranks(hosts, *TIMED_CHECK, *options), status)
 
     def test_pairs_inside_a_host_are_no_yardstick_for_the_rest(self):
-        result = self.timed_survey(self.start_ranks([0, 0, 1, 1]))
+        result = self.timed_survey(self.start_ranks([0, 0, 1, 1], *TIMED_CHECK))
         self.expect_all_passed(result, 4)
         for pair in result["pairs"]:
             inside = pair["from"] // 2 == pair["to"] // 2
@@ -83,7 +84,7 @@ class Network(Job):
     def test_a_rank_beside_rank_0_is_not_sought_at_a_private_address(self):
         private_first = "address flush dev eth0\naddress add 198.51.100.1/24 dev eth0\n"
         batch("ip", self.hosts[0], f"{private_first}address add {address(0)}/24 dev eth0\n")
-        self.expect_all_passed(self.timed_survey(self.start_ranks([0, 0, 1])), 3)
+        self.expect_all_passed(self.survey(self.start_ranks([0, 0, 1], *CHECK)), 3)
 
     def test_one_slow_link_is_singled_out(self):
         self.slow_down(1, 3)
@@ -141,12 +142,9 @@ class Network(Job):
 
     def check_with_closed_ports(self, actions):
         """Rank 0's result, for three hosts. The others wait out their own deadlines."""
-        ranks = []
-        for host in range(3):
-            if host in actions:
-                self.close_ports(host, actions[host])
-            there = ("ip", "netns", "exec", self.hosts[host], *named(f"n{host}"))
-            ranks.append(self.rank(host, 3, *there, *TIMED_CHECK, "--json", "--timeout=6s"))
+        for host, action in actions.items():
+            self.close_ports(host, action)
+        ranks = self.start_ranks(range(3), *TIMED_CHECK, "--timeout=6s")
         result = json.loads(self.finish(ranks[0], 1)[0])
         for host in actions:
             self.assertRegex(
