@@ -203,6 +203,12 @@ INSTEAD_OF(int, clock_gettime, (clockid_t clock, struct timespec *time))
     return 0;
 }
 
+/* No thread starts: it would outlive its input, and spin, since sleeping takes no time here. */
+INSTEAD_OF(int, gw_thread_start, (void))
+{
+    return 0;
+}
+
 #define SUCCEEDS(name)            \
     INSTEAD_OF(int, name, (void)) \
     {                             \
