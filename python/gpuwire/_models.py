@@ -14,6 +14,7 @@ from . import _native
 from ._errors import Error
 from ._module_index import KNOWN_MODULES, SUBMODULES, Slot, held_in, holder_of
 from ._torch import address_of
+from ._torchscript import indices_of, is_at, is_scripted
 
 if TYPE_CHECKING:
     from ._node import Node
@@ -40,16 +41,19 @@ class Unwatched(NamedTuple):
     name: str
     kept: Any  # a tensor, or a weak reference to a submodule
     holder: int  # its id: the hooks would not know another dict, even with the same items
+    indices: tuple[int, ...] | None  # of a tensor among a TorchScript module's attributes
 
     def has_changed(self) -> bool:
         if (module := self.module()) is None:
             return False
         holder = holder_of(module, self.kind)
-        held = held_in(holder, self.name)
-        is_kept = held is not None and held is (
-            self.kept() if self.kind == SUBMODULES else self.kept
-        )
-        return id(holder) != self.holder or not (is_kept or (id(holder), self.name) in SWAPPED)
+        if id(holder) != self.holder:
+            return True
+        if self.indices is not None:
+            return not is_at(module, self.indices, self.kept)
+        kept = self.kept() if self.kind == SUBMODULES else self.kept
+        is_kept = kept is not None and held_in(holder, self.name) is kept
+        return not is_kept and (self.holder, self.name) not in SWAPPED
 
 
 # A dict's id, a name in it, and a module's id: shallow copies of a module share its dicts.
@@ -102,7 +106,9 @@ class Models:
                 self._places.add(place)
                 if not _native.watch_dicts(vars(module), holder):
                     kept = weakref.ref(held) if kind == SUBMODULES else held
-                    self._unwatched[place] = Unwatched(owner, kind, name, kept, id(holder))
+                    scripted = kind != SUBMODULES and is_scripted(module)
+                    indices = indices_of(module, held) if scripted else None
+                    self._unwatched[place] = Unwatched(owner, kind, name, kept, id(holder), indices)
         if (self._unwatched or self._adopted) and (node := self._node()):
             node._poller.add(self)
 

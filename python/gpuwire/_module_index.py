@@ -15,7 +15,8 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from ._collector import instances_of
-from ._torch import address_of, addresses_of, may_have_alias, shares_storage
+from ._torch import address_of, addresses_of, may_have_alias, shares_storage, storage_address
+from ._torchscript import is_scripted, storage_addresses
 
 SUBMODULES = "_modules"
 TENSORS = ("_parameters", "_buffers")
@@ -62,13 +63,18 @@ class ModuleIndex:
 
     def __init__(self, modules: Iterable[Any]) -> None:
         self._entries: dict[int, dict[tuple[int, str, str], weakref.ref[Any]]] = {}
+        self._scripted: dict[int, dict[int, weakref.ref[Any]]] = {}  # by a storage's address
         self.size = 0
         for module in modules:
             self.add(module)
 
     def add(self, module: Any) -> None:
         reference = weakref.ref(module)
-        for kind in (*TENSORS, SUBMODULES):
+        scripted = is_scripted(module)
+        for address in storage_addresses(module) if scripted else ():
+            self._scripted.setdefault(address, {})[id(module)] = reference
+            self.size += 1
+        for kind in (SUBMODULES,) if scripted else (*TENSORS, SUBMODULES):
             for name, held in list(holder_of(module, kind).items()):
                 if held is not None and (key := _key(kind, held)):
                     self._entries.setdefault(key, {})[id(module), kind, name] = reference
@@ -83,6 +89,18 @@ class ModuleIndex:
                 if _key(kind, held := held_in(holder, name)) == key:
                     slots.append(Slot(module, kind, holder, name, held))
         return slots
+
+    def find_scripted(self, tensors: Sequence[Any], starts: set[int]) -> list[Slot]:
+        """Takes tensors only from the TorchScript modules that share memory with these."""
+        storages = starts.union(map(storage_address, tensors)) if self._scripted else set()
+        found = {key: each for at in storages for key, each in self._scripted.get(at, {}).items()}
+        return [
+            slot
+            for reference in found.values()
+            if (module := reference()) is not None and storage_addresses(module) & storages
+            for slot in tensor_slots(module)
+            if address_of(slot.held) in starts
+        ]
 
 
 class KnownModules:
@@ -116,7 +134,12 @@ class KnownModules:
         return [each for each in found if not isinstance(each, nn.Module)]
 
     def _share_storage(self, tensor: Any) -> bool:
-        holders = [holder_of(module, kind) for module in self._modules() for kind in TENSORS]
+        holders: list[Any] = []
+        for module in self._modules():
+            if not is_scripted(module):
+                holders += [holder_of(module, kind) for kind in TENSORS]
+            elif storage_address(tensor) in storage_addresses(module):
+                return True
         held = list(chain.from_iterable([holder.values() for holder in holders]))
         return shares_storage(tensor, [each for each in held if hasattr(each, "_cdata")])
 
@@ -126,7 +149,10 @@ class KnownModules:
         """The tensors' addresses, where modules hold those, and other parameters that are there."""
 
         def look_up() -> dict[int, list[Slot]]:
-            return {address: slots for address in starts if (slots := self._index.find(address))}
+            found = {address: slots for address in starts if (slots := self._index.find(address))}
+            for slot in self._index.find_scripted(tensors, starts):
+                found.setdefault(address_of(slot.held), []).append(slot)
+            return found
 
         addresses = list(map(addresses_of, tensors))
         starts: set[int] = set().union(*addresses)

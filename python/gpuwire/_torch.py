@@ -38,19 +38,20 @@ class Fields(NamedTuple):
     resizable: int
 
 
-def _word(address: int) -> int:
+def word_at(address: int) -> int:
     return ctypes.c_uint64.from_address(address).value
 
 
-@functools.lru_cache(maxsize=None)
-def _fields() -> Fields:
-    def first(offsets: Iterable[int]) -> int:
-        for offset in offsets:
-            return offset
-        raise make_error(errno.ENOTSUP, "gpuwire cannot follow this version of PyTorch's tensors")
+def first_offset(offsets: Iterable[int]) -> int:
+    for offset in offsets:
+        return offset
+    raise make_error(errno.ENOTSUP, "gpuwire cannot follow this version of PyTorch's tensors")
 
+
+@functools.lru_cache(maxsize=None)
+def fields_of_pytorch() -> Fields:
     def find(start: int, value: int) -> int:
-        return first(offset for offset in range(0, 168, 8) if _word(start + offset) == value)
+        return first_offset(at for at in range(0, 168, 8) if word_at(start + at) == value)
 
     torch = sys.modules["torch"]
     with torch.inference_mode(False):
@@ -63,7 +64,7 @@ def _fields() -> Fields:
         find(sample._cdata, storage._cdata),
         find(sample._cdata, 7907),
         find(storage._cdata, storage.data_ptr()),
-        first(offset for offset, change in changes if change == (1, 0) and offset >= 16),
+        first_offset(offset for offset, change in changes if change == (1, 0) and offset >= 16),
     )
 
 
@@ -71,16 +72,22 @@ def address_of(tensor: Any) -> int:
     """Unlike data_ptr(), it never raises. It is 0 for a tensor with no memory, and for others."""
     if not hasattr(type(tensor), "_cdata"):
         return 0
-    fields = _fields()
-    if not (storage := _word(tensor._cdata + fields.storage)):
+    fields = fields_of_pytorch()
+    if not (storage := word_at(tensor._cdata + fields.storage)):
         return 0
-    offset: int = _word(tensor._cdata + fields.storage_offset) * tensor.element_size()
-    return (data := _word(storage + fields.data)) and data + offset
+    offset: int = word_at(tensor._cdata + fields.storage_offset) * tensor.element_size()
+    return (data := word_at(storage + fields.data)) and data + offset
 
 
 def addresses_of(tensor: Any) -> set[int]:
     """Its own and its base's: where the parameter starts, if it is a view of one."""
     return {address_of(tensor), address_of(tensor._base)} - {0}
+
+
+def storage_address(tensor: Any) -> int:
+    """Where its storage starts, or 0."""
+    fields = fields_of_pytorch()
+    return (storage := word_at(tensor._cdata + fields.storage)) and word_at(storage + fields.data)
 
 
 def may_have_alias(tensor: Any) -> bool:
@@ -99,9 +106,9 @@ def may_have_alias(tensor: Any) -> bool:
 
 
 def shares_storage(tensor: Any, others: Sequence[Any]) -> bool:
-    offset = _fields().storage
+    offset = fields_of_pytorch().storage
     words = map(ctypes.c_uint64.from_address, [each._cdata + offset for each in others])
-    return _word(tensor._cdata + offset) in [word.value for word in words]
+    return word_at(tensor._cdata + offset) in [word.value for word in words]
 
 
 class _Hold(list[None]):
@@ -143,7 +150,7 @@ class Anchor:
         self._holds: list[_Hold] = []
         self._kept: list[object] = [models]
         self._originals = models.originals if models else {}
-        self._fields, self._pid = _fields(), os.getpid()
+        self._fields, self._pid = fields_of_pytorch(), os.getpid()
         self.guards = {models.guard} if models else set()  # addresses of words that must not change
 
     def add(self, tensor: Any, end: int) -> None:

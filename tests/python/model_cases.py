@@ -387,6 +387,57 @@ class ModelCases(TorchCase):
                     self.stale(published.get, eager().state_dict())
                 self.goes_stale("set")
 
+    def scripted_counter(self):
+        torch = self.torch
+
+        class Counter(torch.nn.Module):
+            def __init__(self, flat):
+                super().__init__()
+                self.register_buffer("count", flat[2:4])
+                self.register_buffer("other", flat[4:])
+
+            def forward(self, step: int):
+                if step == 0:
+                    self.count += 1
+                elif step == 1:
+                    self.count = self.count + 1
+                else:
+                    self.count, self.other = self.other, self.count
+
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # PyTorch has deprecated TorchScript
+            return torch.jit.script(Counter(torch.zeros(6, device=self.device)))
+
+    def test_a_set_goes_stale_when_torchscript_code_replaces_a_buffer(self):
+        for step in (1, 2):
+            model = self.scripted_counter()
+            for _ in range(2):  # the second time, no hook has seen the buffers
+                with self.subTest(step), self.owner.expose_tensors("set", model.state_dict()):
+                    pulled = self.peer.lookup_tensors("set").prepare(model.state_dict())
+                    model(0)
+                    pulled.get().wait()
+                    model(step)
+                    self.assertRaises(gpuwire.StaleError, pulled.get)
+                    self.goes_stale("set")
+
+    def test_no_attribute_is_taken_from_a_torchscript_module_that_may_be_running(self):
+        """Its code replaces them without the GIL, so taking one could corrupt the heap."""
+        model, pool = self.scripted_counter(), self.random(64).clone()
+        back = self.owner.next_event(LIMIT_S).peer
+        self.owner.expose_tensors("set", model.state_dict())
+        taken = []
+        with mock.patch.multiple(
+            type(model._buffers),
+            __getitem__=lambda holder, name: taken.append(name),
+            items=lambda holder: taken.append("items") or [],
+        ):
+            back.notify(b"").wait()
+            self.owner._poller._poll({})
+            self.owner.register(pool.detach()).close()
+            self.owner.expose_tensors("unrelated", {"pool": pool.detach()})
+        self.assertEqual(taken, [])
+        self.peer.lookup_tensors("set")
+
     def test_polling_ends_with_the_node(self):
         model, cache = self.torch.nn.Module(), self.torch.zeros(4, device=self.device)
         before = set(threading.enumerate())
