@@ -231,6 +231,17 @@ class Versions(Weights):
         asyncio.run(self.publisher.wait_async())
         self.assertEqual(list(self.trainer.events()), [])
 
+    def test_a_pull_that_runs_out_says_whether_the_publisher_has_answered(self):
+        self.both()
+        ours = {"w": random(8)}
+        self.sync(ours, blank(ours))
+        with self.assertRaisesRegex(gpuwire.PendingError, "no new version came in time$"):
+            self.subscriber.pull(ours, version=2, timeout=0.05)
+        with socket.create_server(("127.0.0.1", 0)) as silent, gpuwire.Node() as node:
+            address = f"127.0.0.1:{silent.getsockname()[1]}"
+            with self.assertRaisesRegex(gpuwire.PendingError, f"{address} is out of reach"):
+                node.subscribe(address, "policy").pull(ours, timeout=0.05)
+
     def test_a_wait_for_a_version_ends_and_leaves_the_one_held(self):
         self.both()
         theirs = {"w": random(8)}

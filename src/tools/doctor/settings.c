@@ -260,7 +260,7 @@ static void list_unknown_names(void)
     if (!names[0])
         return;
     doctor_saw(LEVEL_WARNING, "settings.unknown", "gpuwire has no variable named %s", names);
-    doctor_cost("A misspelt name sets nothing, so its option keeps the default.");
+    doctor_cost("Such a variable sets no option.");
     doctor_fix("man gpuwire  # lists the variables");
 }
 
