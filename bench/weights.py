@@ -193,12 +193,18 @@ def trainer(shapes: Shapes) -> Iterator[Suite]:
     with contextlib.closing(Cluster(shapes, DEVICE, 1)) as cluster:
         alone, worker = cluster.hosts
         cluster.connect("tcp")
-        used = [on_all(cluster.hosts, "used")[0][0]]
+
+        def gpu_bytes() -> int:
+            """Each process reads the whole GPU's use, so both must have emptied their caches."""
+            worker.call("used")
+            return int(alone.call("used")[0])
+
+        used = [gpu_bytes()]
         alone.call("publish")
-        used.append(alone.call("used")[0])
+        used.append(gpu_bytes())
         worker.call("pull")
         cluster.step("optimizer")
-        used.append(on_all(cluster.hosts, "used")[1][0])
+        used.append(gpu_bytes())
 
         def held(how: str) -> float:
             alone.call("change", how)
