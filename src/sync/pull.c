@@ -346,12 +346,6 @@ static int explain_wait(const struct pull *pull, bool stalled, const struct gw_s
                        what, news->begun, news->laggard, news->versions.latest + 1);
     if (stalled && cause->status && cause->status != -EAGAIN)
         return gw_status_restore(cause);
-    if (!cause->status && !news->epoch) {
-        char address[GW_ADDRESS_SIZE];
-        gw_address_format(&subscription->address, address);
-        return gw_fail(status, "%s: the %s at %s is out of reach: it has not answered yet", what,
-                       GW_SHOWN(subscription->publisher), address);
-    }
     return gw_fail(status, "%s%s%s", what, cause->status ? ": " : "",
                    cause->status ? cause->message : "");
 }

@@ -113,7 +113,7 @@ static int configure(struct gw_subscription *subscription, const char *address, 
                        wanted.buffer_bytes);
     subscription->buffer_bytes = wanted.buffer_bytes;
     subscription->relays = !(wanted.flags & GW_NO_RELAY);
-    subscription->status.percent = GW_NOT_PULLING;
+    gw_subscription_init(subscription);
     gw_relay_service(subscription->id, subscription->agent.service.name);
     gw_node *node = subscription->agent.node;
     if (subscription->relays && !gw_address(node) && gw_service_listen(node, 0))

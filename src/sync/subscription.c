@@ -19,6 +19,12 @@ static void set_trouble(struct gw_subscription *subscription, int status, const 
                            GW_SHOWN(subscription->publisher), address, cause));
 }
 
+void gw_subscription_init(struct gw_subscription *subscription)
+{
+    subscription->status.percent = GW_NOT_PULLING;
+    set_trouble(subscription, -EAGAIN, "it has not answered yet");
+}
+
 bool gw_subscription_hear(struct gw_subscription *subscription, enum gw_sync_type type,
                           struct gw_reader *message)
 {

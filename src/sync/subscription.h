@@ -41,6 +41,9 @@ struct gw_subscription {
     gw_peer *awaited; /* in a lookup, which cutting it off ends */
 };
 
+/* The address and the publisher's name must be set. */
+void gw_subscription_init(struct gw_subscription *subscription);
+
 /* False for a message that is not about the subscription itself. */
 bool gw_subscription_hear(struct gw_subscription *subscription, enum gw_sync_type type,
                           struct gw_reader *message);

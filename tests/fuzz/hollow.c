@@ -203,12 +203,6 @@ INSTEAD_OF(int, clock_gettime, (clockid_t clock, struct timespec *time))
     return 0;
 }
 
-/* No thread starts: it would outlive its input, and spin, since sleeping takes no time here. */
-INSTEAD_OF(int, gw_thread_start, (void))
-{
-    return 0;
-}
-
 #define SUCCEEDS(name)            \
     INSTEAD_OF(int, name, (void)) \
     {                             \
@@ -226,6 +220,7 @@ SUCCEEDS(gw_notify)
 SUCCEEDS(gw_put)
 SUCCEEDS(gw_remote_free)
 SUCCEEDS(gw_request_free)
+SUCCEEDS(gw_thread_start) /* a thread would outlive its input, and spin, since no sleep waits */
 SUCCEEDS(gw_wait)
 SUCCEEDS(nanosleep)
 SUCCEEDS(poll)
