@@ -15,7 +15,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from ._collector import instances_of
-from ._torch import address_of, addresses_of, may_have_alias, shares_storage, storage_address
+from ._torch import address_of, addresses_of, may_have_alias, storage_address, storages_of
 from ._torchscript import is_scripted, storage_addresses
 
 SUBMODULES = "_modules"
@@ -133,15 +133,19 @@ class KnownModules:
         self._rebuild()
         return [each for each in found if not isinstance(each, nn.Module)]
 
-    def _share_storage(self, tensor: Any) -> bool:
-        holders: list[Any] = []
+    def _share_storage(self, tensors: Sequence[Any], kinds: Sequence[str]) -> bool:
+        held: list[Any] = []
+        scripted: set[int] = set()
         for module in self._modules():
-            if not is_scripted(module):
-                holders += [holder_of(module, kind) for kind in TENSORS]
-            elif storage_address(tensor) in storage_addresses(module):
-                return True
-        held = list(chain.from_iterable([holder.values() for holder in holders]))
-        return shares_storage(tensor, [each for each in held if hasattr(each, "_cdata")])
+            if is_scripted(module):
+                scripted |= storage_addresses(module)
+            else:
+                for kind in kinds:
+                    held += holder_of(module, kind).values()
+        if scripted and not scripted.isdisjoint(map(storage_address, tensors)):
+            return True
+        storages = storages_of(each for each in held if hasattr(each, "_cdata"))
+        return not storages.isdisjoint(storages_of(tensors))
 
     def find(
         self, tensors: Sequence[Any], thorough: bool
@@ -165,13 +169,15 @@ class KnownModules:
             if self._index.size >= self._most_entries:
                 self._rebuild()
             found = look_up()
-            # No hook reports `weight.data = ...`, after which the index has the wrong address.
-            others = (each for each, at in zip(tensors, addresses) if found.keys().isdisjoint(at))
-            if (alias := next(filter(may_have_alias, others), None)) is not None:
-                if thorough:
-                    parameters = self._search_heap() if searched is None else searched
-                elif self._share_storage(alias):
-                    self._rebuild()
+            # The index has the wrong address after `weight.data = ...`, or after a write to
+            # `_buffers` or by TorchScript code. A tensor that has no alias can only be a buffer.
+            others = [each for each, at in zip(tensors, addresses) if found.keys().isdisjoint(at)]
+            aliased = any(map(may_have_alias, others))
+            if aliased and thorough:
+                parameters = self._search_heap() if searched is None else searched
+                found = look_up()
+            elif others and self._share_storage(others, TENSORS if aliased else ("_buffers",)):
+                self._rebuild()
                 found = look_up()
         slots = list(chain.from_iterable(found.values()))
         return starts, slots, [each for each in parameters if address_of(each) in starts]

@@ -14,7 +14,7 @@ import functools
 import os
 import sys
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, NamedTuple, Protocol
 
 from . import _native
@@ -105,10 +105,11 @@ def may_have_alias(tensor: Any) -> bool:
     return uses(storage._cdata) > uses(base._cdata) + 1 and not base.is_inference()
 
 
-def shares_storage(tensor: Any, others: Sequence[Any]) -> bool:
+def storages_of(tensors: Iterable[Any]) -> set[int]:
+    """The addresses of their StorageImpls."""
     offset = fields_of_pytorch().storage
-    words = map(ctypes.c_uint64.from_address, [each._cdata + offset for each in others])
-    return word_at(tensor._cdata + offset) in [word.value for word in words]
+    words = map(ctypes.c_uint64.from_address, [each._cdata + offset for each in tensors])
+    return {word.value for word in words}
 
 
 class _Hold(list[None]):

@@ -20,7 +20,8 @@ _ATTRIBUTE_BYTES = 16  # an IValue: a word, then a tag
 
 
 def is_scripted(module: Any) -> bool:
-    return isinstance(vars(module).get("_c"), sys.modules["torch"]._C.ScriptModule)
+    attributes = vars(module)
+    return "_c" in attributes and isinstance(attributes["_c"], sys.modules["torch"]._C.ScriptModule)
 
 
 def _tag(attribute: int) -> int:

@@ -420,6 +420,35 @@ class ModelCases(TorchCase):
                     self.assertRaises(gpuwire.StaleError, pulled.get)
                     self.goes_stale("set")
 
+    def test_a_buffer_that_came_without_a_hook_is_followed_however_it_is_exposed(self):
+        def eager():
+            model = self.torch.nn.Module()
+            model.register_buffer("count", self.torch.zeros(2, device=self.device))
+            return model, lambda: setitem(model._buffers, "count", model.count + 1)
+
+        def scripted():
+            model = self.scripted_counter()
+            return model, lambda: model(1)
+
+        ways = [
+            lambda model: self.owner.expose("set", model.count),
+            lambda model: self.owner.expose_tensors("set", dict(model.named_buffers())),
+            lambda model: self.owner.expose_tensors("set", model.state_dict()),
+        ]
+        back, kept = self.owner.next_event(LIMIT_S).peer, []
+        for make, way, inference in itertools.product((eager, scripted), range(3), (False, True)):
+            model, replace = make()
+            kept += model, model.count  # so that no address in the index is used again
+            self.owner.register(model.count).close()
+            with self.torch.inference_mode(inference):
+                replace()
+                with self.subTest(make.__name__, way=way, inference=inference), ways[way](model):
+                    look_up = self.peer.lookup_tensors if way else self.peer.lookup
+                    look_up("set")
+                    replace()
+                    back.notify(b"").wait()
+                    self.assertRaises(gpuwire.StaleError, look_up, "set")
+
     def test_no_attribute_is_taken_from_a_torchscript_module_that_may_be_running(self):
         """Its code replaces them without the GIL, so taking one could corrupt the heap."""
         model, pool = self.scripted_counter(), self.random(64).clone()
