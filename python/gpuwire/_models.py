@@ -71,7 +71,8 @@ _lock = threading.RLock()
 class Models:
     """The parameters and buffers behind some tensors, and a guard that is set if one leaves them."""
 
-    def __init__(self, node: Node, tensors: Sequence[Any], thorough: bool) -> None:
+    def __init__(self, node: Node, tensors: Sequence[Any], of_set: bool) -> None:
+        self.of_set = of_set
         self.originals: dict[int, list[Any]] = {}
         self._guard = ctypes.c_uint64(0)
         self.guard = ctypes.addressof(self._guard)
@@ -79,9 +80,9 @@ class Models:
         self._places: set[_Place] = set()
         # For `changes`: the slots that Python cannot watch, and the tensors that no region guards.
         self._unwatched: dict[_Place, Unwatched] = {}
-        self._adopted: dict[tuple[int, str], tuple[int, Any]] = {}  # with their addresses
+        self._unguarded: dict[object, tuple[Any, object]] = {}  # each with its layout
 
-        starts, slots, loose = KNOWN_MODULES.find(tensors, thorough)
+        starts, slots, loose = KNOWN_MODULES.find(tensors, thorough=of_set)
         for tensor in (*(slot.held for slot in slots), *loose):
             known = self.originals.setdefault(address_of(tensor), [])
             if id(tensor) not in map(id, known):
@@ -109,22 +110,31 @@ class Models:
                     scripted = kind != SUBMODULES and is_scripted(module)
                     indices = indices_of(module, held) if scripted else None
                     self._unwatched[place] = Unwatched(owner, kind, name, kept, id(holder), indices)
-        if (self._unwatched or self._adopted) and (node := self._node()):
+        if self._unwatched and (node := self._node()):
+            node._poller.add(self)
+
+    def _layout(self, tensor: Any) -> object:
+        return (address_of(tensor), tensor.stride()) if self.of_set else address_of(tensor)
+
+    def poll(self, key: object, tensor: Any) -> None:
+        """It takes the place of the tensor that had the key."""
+        self._unguarded[key] = tensor, self._layout(tensor)
+        if node := self._node():
             node._poller.add(self)
 
     def adopt(self, slot: Slot) -> None:
         """A module takes a tensor whose memory is registered already."""
         expected = _expected_of(slot.holder, slot.name).get((self.guard, id(slot.module)))
         if not expected or expected.held != id(slot.held) or expected.module() is None:
-            self._adopted[id(slot.holder), slot.name] = address_of(slot.held), slot.held
+            self.poll((id(slot.holder), slot.name), slot.held)
             self.watch([slot])
 
     def changes(self) -> set[int]:
         """A number for each change that no hook or watcher reports."""
         if self._has_told_peers:
             return set()
-        adopted = list(self._adopted.values())
-        found = {address for address, each in adopted if each.data_ptr() != address}
+        unguarded = list(self._unguarded.values())
+        found = {id(each) for each, layout in unguarded if self._layout(each) != layout}
         if self._unwatched:
             displaced = _native.displaced_slots(list(self._unwatched.values()))
             found.update(id(slot) for slot in displaced if slot.has_changed())

@@ -32,13 +32,13 @@ _SWAPS_TENSORS = "torch.nn.utils._named_member_accessor"
 _SWAPS_DICTS = "torch.jit._script"
 
 
-def models_of(node: Node, memories: Iterable[Memory], thorough: bool) -> Models | None:
-    """`thorough` may search the heap, which takes too long to do for each single tensor."""
+def models_of(node: Node, memories: Iterable[Memory], of_set: bool) -> Models | None:
+    """For a set it may search the heap, which takes too long to do for each single tensor."""
     if not (tensors := [memory.tensor for memory in memories if memory.tensor is not None]):
         return None
     _install_hooks()
     with sys.modules["torch"]._C.DisableTorchFunction():
-        return Models(node, tensors, thorough)
+        return Models(node, tensors, of_set)
 
 
 def _report(holder: Any, name: str, new: Any) -> None:

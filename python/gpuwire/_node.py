@@ -163,7 +163,7 @@ class Node(Closing):
         """Takes any contiguous array, and keeps it alive. `device` is where it must be."""
         place = ANYWHERE if device is None else find_place(device)
         found = contiguous_memory(memory)
-        models = models_of(self, [found], thorough=False)
+        models = models_of(self, [found], of_set=False)
         return register(self, [found], readonly, place, models)
 
     def expose(

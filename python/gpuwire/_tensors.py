@@ -126,7 +126,7 @@ class TensorSet(Closing):
         # New each time, so that a peer never mixes two sets that had the same name.
         prefix = f"tensors/{os.urandom(8).hex()}"
         memories = _describe(tensors)
-        models = models_of(self._node, memories.values(), thorough=True)
+        models = models_of(self._node, memories.values(), of_set=True)
         places = dict.fromkeys(memories, (0, 0))
         for index, (region, names) in enumerate(_register(self._node, memories, models)):
             self._regions.append(region)
@@ -226,7 +226,7 @@ class RemoteTensors(Closing):
     ) -> TensorList:
         manifest, node = self._manifest, self._source._node
         memories = self._match(_describe(tensors))
-        models = models_of(node, memories.values(), thorough=True) if follows_models else None
+        models = models_of(node, memories.values(), of_set=True) if follows_models else None
         regions: list[Region] = []
         puts: list[Copy] = []
         places = []

@@ -23,8 +23,10 @@ from ._errors import BusyError, make_error, refusal
 _USE_COUNT = 8  # its offset in a TensorImpl or StorageImpl, after the pointer to the vtable
 _SHARING_METHODS = ("_share_fd_cpu_", "_share_filename_cpu_")
 _MOST_FOLLOWED = 3
-# A tensor has a guard for its storage, and two for each tensor that is followed for it.
-TENSORS_A_REGION = (_native.MAX_GUARDS - 1) // (1 + 2 * _MOST_FOLLOWED)
+_INLINE_STRIDES = 5  # a TensorImpl with more keeps them on the heap, and may free them
+# A tensor has a guard for its storage. Each tensor that is followed for it has one for its storage,
+# one for its offset, and one for each stride but the last, which no permutation changes alone.
+TENSORS_A_REGION = (_native.MAX_GUARDS - 1) // (1 + (1 + _INLINE_STRIDES) * _MOST_FOLLOWED)
 
 
 class StorageInUse(BusyError, RuntimeError):
@@ -34,6 +36,7 @@ class StorageInUse(BusyError, RuntimeError):
 class Fields(NamedTuple):
     storage: int  # of a TensorImpl
     storage_offset: int
+    strides: int
     data: int  # of a StorageImpl
     resizable: int
 
@@ -55,7 +58,7 @@ def fields_of_pytorch() -> Fields:
 
     torch = sys.modules["torch"]
     with torch.inference_mode(False):
-        sample = torch.empty(7919, dtype=torch.uint8, device="cpu")[7907:]
+        sample = torch.empty(7919, dtype=torch.uint8, device="cpu").as_strided([1], [7901], 7907)
     storage = sample.untyped_storage()
     before = ctypes.string_at(storage._cdata, 72)
     sample.numpy()  # marks the storage as not resizable
@@ -63,6 +66,7 @@ def fields_of_pytorch() -> Fields:
     return Fields(
         find(sample._cdata, storage._cdata),
         find(sample._cdata, 7907),
+        find(sample._cdata, 7901),
         find(storage._cdata, storage.data_ptr()),
         first_offset(offset for offset, change in changes if change == (1, 0) and offset >= 16),
     )
@@ -139,6 +143,9 @@ class Followed(Protocol):
 
     originals: dict[int, list[Any]]  # by address
     guard: int  # the address of a word that changes when a module replaces one
+    of_set: bool  # a set depends on strides, and a single region is only bytes
+
+    def poll(self, key: object, tensor: Any) -> None: ...
 
 
 class Anchor:
@@ -151,6 +158,7 @@ class Anchor:
         self._holds: list[_Hold] = []
         self._kept: list[object] = [models]
         self._originals = models.originals if models else {}
+        self._set = models if models and models.of_set else None
         self._fields, self._pid = fields_of_pytorch(), os.getpid()
         self.guards = {models.guard} if models else set()  # addresses of words that must not change
 
@@ -167,6 +175,11 @@ class Anchor:
             self._kept += each, weakref.ref(each)
             start = each._cdata
             self.guards.update((start + fields.storage, start + fields.storage_offset))
+            if self._set and (ndim := each.ndim) > _INLINE_STRIDES:
+                self._set.poll(start, each)
+            elif self._set:
+                start += fields.strides
+                self.guards.update(range(start, start + 8 * (ndim - 1), 8))
         start, attributes, new = storage._cdata, vars(storage), _Hold()
         self.guards.add(start + fields.data)
 

@@ -96,6 +96,45 @@ class ModelCases(TorchCase):
                 self.assertRaises(gpuwire.StaleError, self.peer.lookup_tensors, str(index))
                 self.stale(published.get, make()[0].state_dict())
 
+    def test_a_set_goes_stale_when_a_tensors_axes_are_swapped_in_place(self):
+        torch, back = self.torch, self.owner.next_event(LIMIT_S).peer
+
+        def make(ndim):
+            model = torch.nn.Module()
+            model.weight = torch.nn.Parameter(torch.rand([2] * ndim, device=self.device))
+            return model
+
+        def by_data(model, axes):
+            model.weight.data = model.weight.data.transpose(*axes)
+
+        def in_place(model, axes):
+            with torch.no_grad():
+                model.weight.transpose_(*axes)
+
+        def once_wrapped(model, axes):
+            model.weight = torch.nn.Parameter(model.weight.data)
+            by_data(model, axes)
+
+        # Past five dimensions PyTorch keeps the strides outside the tensor.
+        cases = [(2, (0, 1)), (3, (1, 2)), (5, (0, 4)), (5, (3, 4)), (6, (4, 5))]
+        ways = (torch.nn.Module.state_dict, lambda model: dict(model.named_parameters()))
+        for index, ((ndim, axes), swap, weights) in enumerate(
+            itertools.product(cases, (by_data, in_place, once_wrapped), ways)
+        ):
+            far, near, name = make(ndim), make(ndim), str(index)
+            self.owner.expose_tensors(name, weights(far))
+            self.owner.expose(f"bytes{index}", far.weight)
+            pulled = self.peer.lookup_tensors(name).prepare(weights(near))
+            with self.subTest(ndim=ndim, axes=axes, swap=swap.__name__):
+                swap(near, (0, 0))
+                pulled.get().wait()
+                swap(near, axes)
+                self.assertRaises(gpuwire.StaleError, pulled.get)
+                swap(far, axes)
+                back.notify().wait()
+                self.assertRaises(gpuwire.StaleError, self.peer.lookup_tensors, name)
+                self.assertEqual(self.peer.lookup(f"bytes{index}").nbytes, 4 << ndim)
+
     def test_a_set_goes_stale_when_one_of_its_tensors_takes_the_place_of_another(self):
         for index, (name, other) in enumerate(
             (("weight", "bias"), ("running_var", "running_mean"))
