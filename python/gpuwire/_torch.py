@@ -22,11 +22,11 @@ from ._errors import BusyError, make_error, refusal
 
 _USE_COUNT = 8  # its offset in a TensorImpl or StorageImpl, after the pointer to the vtable
 _SHARING_METHODS = ("_share_fd_cpu_", "_share_filename_cpu_")
-_MOST_FOLLOWED = 3
+_MOST_GUARDED = 3  # of the tensors that start at one address; the rest are polled
 _INLINE_STRIDES = 5  # a TensorImpl with more keeps them on the heap, and may free them
-# A tensor has a guard for its storage. Each tensor that is followed for it has one for its storage,
-# one for its offset, and one for each stride but the last, which no permutation changes alone.
-TENSORS_A_REGION = (_native.MAX_GUARDS - 1) // (1 + (1 + _INLINE_STRIDES) * _MOST_FOLLOWED)
+# A storage has one guard. A tensor has one for its storage, one for its offset, and in a set one for
+# each stride but the last, which no permutation changes alone.
+TENSORS_A_REGION = (_native.MAX_GUARDS - 1) // (1 + (1 + _INLINE_STRIDES) * _MOST_GUARDED)
 
 
 class StorageInUse(BusyError, RuntimeError):
@@ -156,30 +156,31 @@ class Anchor:
 
     def __init__(self, models: Followed | None) -> None:
         self._holds: list[_Hold] = []
-        self._kept: list[object] = [models]
-        self._originals = models.originals if models else {}
-        self._set = models if models and models.of_set else None
+        self._kept: list[object] = []
+        self._models = models
         self._fields, self._pid = fields_of_pytorch(), os.getpid()
         self.guards = {models.guard} if models else set()  # addresses of words that must not change
 
     def add(self, tensor: Any, end: int) -> None:
-        fields, storage = self._fields, tensor.untyped_storage()
+        models, fields, storage = self._models, self._fields, tensor.untyped_storage()
         if end > storage.data_ptr() + storage.nbytes():
             raise refusal(f"the tensor reaches past its storage of {storage.nbytes()} bytes")
         followed = [tensor] if (base := tensor._base) is None else [tensor, base]
-        for address in addresses_of(tensor) if self._originals else ():
-            originals = self._originals.get(address, ())
-            followed += [each for each in originals if each is not tensor and each is not base]
-        for each in followed[:_MOST_FOLLOWED]:
+        if models and models.originals:
+            for address in addresses_of(tensor):
+                originals = models.originals.get(address, ())
+                followed += [each for each in originals if each is not tensor and each is not base]
+        for count, each in enumerate(followed):
             # torch.utils.swap_tensors refuses a tensor that has a weak reference.
             self._kept += each, weakref.ref(each)
-            start = each._cdata
-            self.guards.update((start + fields.storage, start + fields.storage_offset))
-            if self._set and (ndim := each.ndim) > _INLINE_STRIDES:
-                self._set.poll(start, each)
-            elif self._set:
-                start += fields.strides
-                self.guards.update(range(start, start + 8 * (ndim - 1), 8))
+            start, ndim = each._cdata, each.ndim if models and models.of_set else 0
+            if count < _MOST_GUARDED:
+                self.guards.update((start + fields.storage, start + fields.storage_offset))
+            if models and (count >= _MOST_GUARDED or ndim > _INLINE_STRIDES):
+                models.poll(start, each)
+            elif ndim > 1:
+                strides = start + fields.strides
+                self.guards.update(range(strides, strides + 8 * (ndim - 1), 8))
         start, attributes, new = storage._cdata, vars(storage), _Hold()
         self.guards.add(start + fields.data)
 

@@ -135,6 +135,19 @@ class ModelCases(TorchCase):
                 self.assertRaises(gpuwire.StaleError, self.peer.lookup_tensors, name)
                 self.assertEqual(self.peer.lookup(f"bytes{index}").nbytes, 4 << ndim)
 
+    def test_each_of_many_parameters_on_the_same_memory_is_followed(self):
+        torch, back = self.torch, self.owner.next_event(LIMIT_S).peer
+        for index in range(6):
+            memory = torch.zeros(4, device=self.device)
+            model = torch.nn.ParameterList(torch.nn.Parameter(memory) for _ in range(6))
+            self.owner.expose_tensors(f"set{index}", {"weight": model[index].data})
+            self.owner.expose(f"region{index}", model[index].data)
+            model[index].data = memory + 1
+            back.notify().wait()
+            with self.subTest(index):
+                self.assertRaises(gpuwire.StaleError, self.peer.lookup_tensors, f"set{index}")
+                self.assertRaises(gpuwire.StaleError, self.peer.lookup, f"region{index}")
+
     def test_a_set_goes_stale_when_one_of_its_tensors_takes_the_place_of_another(self):
         for index, (name, other) in enumerate(
             (("weight", "bias"), ("running_var", "running_mean"))
