@@ -46,6 +46,7 @@ class Described:
 
     def __init__(self, node: Node, tensors: Mapping[str, object], written: bool) -> None:
         self.memories: list[Memory] = []
+        self.torch_tensors: list[object] = []
         self._written = written
         self.rows = self._describe(flatten(tensors))
         self.streams = self._find_streams(node)
@@ -62,6 +63,8 @@ class Described:
                     rows.append(self._row(name, value, None))
                 else:
                     rows += (self._row(name, shard.tensor, shard) for shard in shards)
+                    if isinstance(value, dtensor):  # autograd saves it, not its local tensor
+                        self.torch_tensors.append(value)
             except (Error, TypeError) as error:
                 raise named_error(name, error) from None
         return tuple(rows)
@@ -80,6 +83,8 @@ class Described:
             offsets = _pack_axes(shard.offsets, "offsets", form)
             whole = None if shard.shape is None else _pack_axes(shard.shape, "whole shape", form)
         self.memories.append(memory)
+        if tensor is not None:
+            self.torch_tensors.append(tensor)
         return (name, memory.address, *_form_fields(form), offsets, whole)
 
     def _find_streams(self, node: Node) -> tuple[NativeStream, ...]:

@@ -135,6 +135,10 @@ def _torch_form(shape: Any, strides: tuple[int, ...], dtype: Any, itemsize: int)
     return form_of(tuple(shape), _in_bytes(strides, itemsize), itemsize, name)
 
 
+def torch_form(tensor: Any) -> Form:
+    return _torch_form(tensor.shape, tensor.stride(), tensor.dtype, tensor.element_size())
+
+
 def _from_torch(tensor: Any) -> Memory:
     """DLPack would refuse tensors that need gradients, and some types and devices."""
     torch, kind = sys.modules["torch"], "cuda" if tensor.is_cuda else tensor.device.type
@@ -145,7 +149,7 @@ def _from_torch(tensor: Any) -> Memory:
     address = tensor.data_ptr()
     if not address and tensor.numel():
         raise refusal(f"this {type(tensor).__name__} has no memory of its own")
-    form = _torch_form(tensor.shape, tensor.stride(), tensor.dtype, tensor.element_size())
+    form = torch_form(tensor)
     return Memory(
         address, form, False, tensor, kind != "cpu", _torch_streams_of(kind), True, tensor
     )

@@ -8,10 +8,12 @@ import ctypes
 import threading
 import weakref
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _native
 from ._errors import Error
+from ._memory import torch_form
 from ._module_index import KNOWN_MODULES, SUBMODULES, Slot, held_in, holder_of
 from ._torch import address_of
 from ._torchscript import indices_of, is_at, is_scripted
@@ -68,6 +70,11 @@ SWAPPED: set[tuple[int, str]] = set()  # places that have a temporary tensor
 _lock = threading.RLock()
 
 
+def view_of(tensor: Any) -> object:
+    """Two tensors at one address have the same elements if this is equal."""
+    return torch_form(tensor), tensor.is_conj(), tensor.is_neg()
+
+
 class Models:
     """The parameters and buffers behind some tensors, and a guard that is set if one leaves them."""
 
@@ -80,13 +87,17 @@ class Models:
         self._places: set[_Place] = set()
         # For `changes`: the slots that Python cannot watch, and the tensors that no region guards.
         self._unwatched: dict[_Place, Unwatched] = {}
-        self._unguarded: dict[object, tuple[Any, object]] = {}  # each with its layout
+        self._unguarded: dict[object, tuple[Any, object]] = {}  # each with its state
 
         starts, slots, loose = KNOWN_MODULES.find(tensors, thorough=of_set)
         for tensor in (*(slot.held for slot in slots), *loose):
             known = self.originals.setdefault(address_of(tensor), [])
             if id(tensor) not in map(id, known):
                 known.append(tensor)
+        self.followed = set(map(id, chain(tensors, *self.originals.values())))
+        for empty in (each for each in tensors if not each.numel()):  # it is in no region
+            for tensor in (empty, *self.originals.get(address_of(empty), ())):
+                self.poll(tensor._cdata, tensor)
         self.watch(slots + KNOWN_MODULES.parents_of(slots))
         reference = weakref.ref(self)
         with _lock:
@@ -113,12 +124,14 @@ class Models:
         if self._unwatched and (node := self._node()):
             node._poller.add(self)
 
-    def _layout(self, tensor: Any) -> object:
-        return (address_of(tensor), tensor.stride()) if self.of_set else address_of(tensor)
+    def state_of(self, tensor: Any) -> object:
+        """What must not change."""
+        return (address_of(tensor), view_of(tensor)) if self.of_set else address_of(tensor)
 
     def poll(self, key: object, tensor: Any) -> None:
         """It takes the place of the tensor that had the key."""
-        self._unguarded[key] = tensor, self._layout(tensor)
+        self._unguarded[key] = tensor, self.state_of(tensor)
+        self.followed.add(id(tensor))
         if node := self._node():
             node._poller.add(self)
 
@@ -134,7 +147,7 @@ class Models:
         if self._has_told_peers:
             return set()
         unguarded = list(self._unguarded.values())
-        found = {id(each) for each, layout in unguarded if self._layout(each) != layout}
+        found = {id(each) for each, state in unguarded if self.state_of(each) != state}
         if self._unwatched:
             displaced = _native.displaced_slots(list(self._unwatched.values()))
             found.update(id(slot) for slot in displaced if slot.has_changed())

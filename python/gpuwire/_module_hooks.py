@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _native
 from ._memory import Memory
-from ._models import EXPECTED, SWAPPED, Models, expectations, registered_at
+from ._models import EXPECTED, SWAPPED, Models, expectations, registered_at, view_of
 from ._module_index import (
     KNOWN_MODULES,
     SUBMODULES,
@@ -48,9 +48,7 @@ def _report(holder: Any, name: str, new: Any) -> None:
 
 
 def _is_reshaped(old: Any, new: Any) -> bool:
-    if old is new or not address_of(old):
-        return False
-    return bool((old.shape, old.stride(), old.dtype) != (new.shape, new.stride(), new.dtype))
+    return old is not new and bool(address_of(old)) and view_of(old) != view_of(new)
 
 
 def _on_tensor(kind: str, module: Any, name: str, new: Any) -> None:
@@ -123,6 +121,26 @@ def _noting_swaps(swap: Callable[..., Any], in_dynamo: Callable[[], bool]) -> Ca
     return swap_tensor
 
 
+def _reporting_data(torch: Any, is_compiling: Callable[[], bool]) -> property:
+    """For Parameter.data. Tensor.data must stay, since __torch_function__ tells it by identity."""
+    data = torch.Tensor.data
+
+    def set_data(parameter: Any, new: Any) -> None:
+        states = []
+        if not is_compiling():
+            with torch._C.DisableTorchFunction():
+                for models in registered_at(address_of(parameter)):
+                    if id(parameter) in models.followed:
+                        states.append((models, models.state_of(parameter)))
+        data.__set__(parameter, new)
+        for models, state in states:
+            with torch._C.DisableTorchFunction():
+                if models.state_of(parameter) != state:
+                    models.make_stale()
+
+    return property(data.__get__, set_data)
+
+
 @functools.lru_cache(maxsize=None)
 def _install_hooks() -> None:
     torch = sys.modules["torch"]
@@ -156,6 +174,7 @@ def _install_hooks() -> None:
     # model.to() and its like, copying, unpickling and TorchScript set tensors without any hook.
     module_class._apply = reporting(module_class._apply)
     module_class.__setstate__ = reporting(module_class.__setstate__)
+    torch.nn.Parameter.data = _reporting_data(torch, is_compiling)
     if scripted := getattr(torch.jit, "RecursiveScriptModule", None):
         scripted.__setattr__ = reporting(scripted.__setattr__)
     if hasattr(modules, "register_module_module_registration_hook"):  # since PyTorch 2.0

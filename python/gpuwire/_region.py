@@ -107,10 +107,10 @@ def register(
     memory = memories[0]
     readonly = readonly or memory.readonly
     start = end = memory.address + memory.form.low
-    anchor = None if memory.tensor is None else Anchor(models)
+    anchor = Anchor(models) if models or memory.tensor is not None else None
     for each in memories:
         end = max(end, stop := each.address + each.form.high)
-        if anchor:
+        if anchor and each.tensor is not None:
             anchor.add(each.tensor, stop)
     kept = ([each.owner for each in memories], anchor)
     where, guards = (start, end - start, place), tuple(sorted(anchor.guards)) if anchor else ()

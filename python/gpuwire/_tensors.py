@@ -24,6 +24,7 @@ from ._overlap import Copy, find_shared, pack_positions
 from ._region import Access, Region, common_order, neighbours, register
 from ._remote import Remote, SegmentList
 from ._request import Request, TransferOptions
+from ._torch import increment_versions
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -111,8 +112,10 @@ class TensorSet(Closing):
         self._node = node
         self._regions: list[Region] = []
         try:
-            manifest = self._expose_each(flatten(tensors), access, after)
-            self._regions.append(node.register(_manifest.encode(manifest)))
+            manifest, models = self._expose_each(flatten(tensors), access, after)
+            # It has the modules' guard too, since a set of empty tensors has no other region.
+            description = strided_memory(_manifest.encode(manifest))
+            self._regions.append(register(node, [description], models=models))
             self._regions[-1]._expose(name, "r", None, replace, self._regions)
         except BaseException:
             self.close()
@@ -122,7 +125,7 @@ class TensorSet(Closing):
     @without_collections()
     def _expose_each(
         self, tensors: Mapping[str, object], access: Access, after: object
-    ) -> Manifest:
+    ) -> tuple[Manifest, Models | None]:
         # New each time, so that a peer never mixes two sets that had the same name.
         prefix = f"tensors/{os.urandom(8).hex()}"
         memories = _describe(tensors)
@@ -137,7 +140,7 @@ class TensorSet(Closing):
             places.update({name: (index, memories[name].address - region._start) for name in names})
         positions = pack_positions((region._start, region.nbytes) for region in self._regions)
         forms = {form: n for n, form in enumerate({memory.form for memory in memories.values()})}
-        return Manifest(
+        manifest = Manifest(
             [
                 (f"{prefix}/{index}", region.nbytes, positions[region._start])
                 for index, region in enumerate(self._regions)
@@ -148,6 +151,7 @@ class TensorSet(Closing):
             [index for index, _ in places.values()],
             [offset for _, offset in places.values()],
         )
+        return manifest, models
 
     def close(self, timeout: float | None = None) -> None:
         """Withdraws all, and waits until nobody reaches them. On BusyError, call again."""
@@ -264,7 +268,8 @@ class RemoteTensors(Closing):
                 by_way[put] = (error.args[0], str(error))
                 continue
             by_way[put] = lists[verified] = lists.get(verified) or make_list(verified)
-        return TensorList(by_way, models, bool(memories))
+        torch_tensors = [memory.tensor for memory in memories.values() if memory.tensor is not None]
+        return TensorList(by_way, models, torch_tensors, bool(memories))
 
     def prepare(self, tensors: Mapping[str, object]) -> TensorList:
         """Checks and registers the tensors once, for many posts."""
@@ -319,10 +324,12 @@ class TensorList(Closing):
         self,
         by_way: dict[bool, SegmentList | tuple[int, str]],
         models: Models | None,
+        torch_tensors: list[object],
         has_bytes: bool,
     ) -> None:
         self._by_way = by_way  # for a put and for a get: a list, or why it is refused
         self._models = models
+        self._torch_tensors = torch_tensors
         self._has_bytes = has_bytes
 
     def _post(self, put: bool, options: TransferOptions) -> Request:
@@ -338,11 +345,13 @@ class TensorList(Closing):
         return self._post(True, options)
 
     def get(self, **options: Unpack[TransferOptions]) -> Request:
-        return self._post(False, options)
+        request = self._post(False, options)
+        increment_versions(self._torch_tensors)
+        return request
 
     def close(self) -> None:
         """Requests that use it go on."""
         for prepared in self._by_way.values():
             if isinstance(prepared, SegmentList):
                 prepared.close()
-        self._models = None
+        self._models, self._torch_tensors = None, []

@@ -23,10 +23,12 @@ from ._errors import BusyError, make_error, refusal
 _USE_COUNT = 8  # its offset in a TensorImpl or StorageImpl, after the pointer to the vtable
 _SHARING_METHODS = ("_share_fd_cpu_", "_share_filename_cpu_")
 _MOST_GUARDED = 3  # of the tensors that start at one address; the rest are polled
-_INLINE_STRIDES = 5  # a TensorImpl with more keeps them on the heap, and may free them
-# A storage has one guard. A tensor has one for its storage, one for its offset, and in a set one for
-# each stride but the last, which no permutation changes alone.
-TENSORS_A_REGION = (_native.MAX_GUARDS - 1) // (1 + (1 + _INLINE_STRIDES) * _MOST_GUARDED)
+# A TensorImpl has its number of dimensions, then room for so many sizes, then for as many strides.
+# It keeps any more on the heap, where they may be freed.
+_INLINE_DIMS = 5
+# A storage has one guard. A tensor has one for its storage and one for its offset, and in a set
+# those of its shape.
+TENSORS_A_REGION = (_native.MAX_GUARDS - 1) // (1 + (3 + 2 * _INLINE_DIMS) * _MOST_GUARDED)
 
 
 class StorageInUse(BusyError, RuntimeError):
@@ -73,14 +75,17 @@ def fields_of_pytorch() -> Fields:
 
 
 def address_of(tensor: Any) -> int:
-    """Unlike data_ptr(), it never raises. It is 0 for a tensor with no memory, and for others."""
+    """Unlike data_ptr(), it never raises. It is 0 for what is no tensor, or has no storage.
+
+    A storage with no memory gives its own address, by which an empty tensor's module can be found.
+    """
     if not hasattr(type(tensor), "_cdata"):
         return 0
     fields = fields_of_pytorch()
     if not (storage := word_at(tensor._cdata + fields.storage)):
         return 0
     offset: int = word_at(tensor._cdata + fields.storage_offset) * tensor.element_size()
-    return (data := word_at(storage + fields.data)) and data + offset
+    return data + offset if (data := word_at(storage + fields.data)) else storage
 
 
 def addresses_of(tensor: Any) -> set[int]:
@@ -116,6 +121,30 @@ def storages_of(tensors: Iterable[Any]) -> set[int]:
     return {word.value for word in words}
 
 
+@functools.lru_cache(maxsize=4096)
+def _guarded_offsets(shape: tuple[int, ...] | None) -> tuple[int, ...]:
+    """In a TensorImpl. The stride along an axis of one element means nothing, and views change it."""
+    fields = fields_of_pytorch()
+    offsets = [fields.storage, fields.storage_offset]
+    if shape is not None:
+        sizes = fields.strides - 8 * _INLINE_DIMS
+        offsets += range(sizes - 8, sizes + 8 * len(shape), 8)
+        offsets += (fields.strides + 8 * axis for axis, size in enumerate(shape) if size > 1)
+    return tuple(offsets)
+
+
+def increment_versions(tensors: list[Any]) -> None:
+    """Makes backward() raise if it needs the values that these had, as after load_state_dict."""
+    increment = tensors and getattr(sys.modules["torch"]._C, "_increment_version", None)
+    if increment:  # since PyTorch 2.1
+        try:
+            increment(tensors)
+        except TypeError:  # it takes a list only since 2.5
+            for tensor in tensors:
+                if not tensor.is_inference():
+                    increment(tensor)
+
+
 class _Hold(list[None]):
     """Stands in for a storage's resize_, and has an item for each use by a region."""
 
@@ -143,7 +172,7 @@ class Followed(Protocol):
 
     originals: dict[int, list[Any]]  # by address
     guard: int  # the address of a word that changes when a module replaces one
-    of_set: bool  # a set depends on strides, and a single region is only bytes
+    of_set: bool  # a set depends on shapes, and a single region is only bytes
 
     def poll(self, key: object, tensor: Any) -> None: ...
 
@@ -173,14 +202,12 @@ class Anchor:
         for count, each in enumerate(followed):
             # torch.utils.swap_tensors refuses a tensor that has a weak reference.
             self._kept += each, weakref.ref(each)
-            start, ndim = each._cdata, each.ndim if models and models.of_set else 0
-            if count < _MOST_GUARDED:
-                self.guards.update((start + fields.storage, start + fields.storage_offset))
-            if models and (count >= _MOST_GUARDED or ndim > _INLINE_STRIDES):
+            start, shape = each._cdata, each.shape if models and models.of_set else None
+            if models and (count >= _MOST_GUARDED or len(shape or ()) > _INLINE_DIMS):
                 models.poll(start, each)
-            elif ndim > 1:
-                strides = start + fields.strides
-                self.guards.update(range(strides, strides + 8 * (ndim - 1), 8))
+                shape = None
+            if count < _MOST_GUARDED:
+                self.guards.update([start + offset for offset in _guarded_offsets(shape)])
         start, attributes, new = storage._cdata, vars(storage), _Hold()
         self.guards.add(start + fields.data)
 

@@ -18,7 +18,7 @@ from ._handle import Child
 from ._job import Job
 from ._manifest import TensorSpec
 from ._time import await_thread, deadline_ms, in_thread, slices
-from ._torch import Anchor
+from ._torch import Anchor, increment_versions
 
 if TYPE_CHECKING:
     from ._node import Node
@@ -152,9 +152,13 @@ class Subscriber(Child):
             for handle, place in described.streams
         )
         limits = (timeout != 0, deadline_ms(timeout or None), version or 0)
-        return in_thread(
-            lambda: Update(*_native.pull(self._handle, described.rows, streams, *limits))
-        )
+
+        def pull() -> Update:
+            update = Update(*_native.pull(self._handle, described.rows, streams, *limits))
+            increment_versions(described.torch_tensors)
+            return update
+
+        return in_thread(pull)
 
     def _stop(self, pulling: concurrent.futures.Future[Any]) -> None:
         """Returns once nothing writes to the tensors. The pull may have yet to begin."""

@@ -15,6 +15,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "python"))
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 import framework_cases  # noqa: E402
+import in_place_cases  # noqa: E402
 import model_cases  # noqa: E402
 
 import gpuwire  # noqa: E402
@@ -24,6 +25,10 @@ SIZE = 1 << 20
 
 
 class PyTorchModels(model_cases.ModelCases):
+    device = "cuda"
+
+
+class PyTorchInPlace(in_place_cases.InPlaceCases):
     device = "cuda"
 
 

@@ -96,58 +96,6 @@ class ModelCases(TorchCase):
                 self.assertRaises(gpuwire.StaleError, self.peer.lookup_tensors, str(index))
                 self.stale(published.get, make()[0].state_dict())
 
-    def test_a_set_goes_stale_when_a_tensors_axes_are_swapped_in_place(self):
-        torch, back = self.torch, self.owner.next_event(LIMIT_S).peer
-
-        def make(ndim):
-            model = torch.nn.Module()
-            model.weight = torch.nn.Parameter(torch.rand([2] * ndim, device=self.device))
-            return model
-
-        def by_data(model, axes):
-            model.weight.data = model.weight.data.transpose(*axes)
-
-        def in_place(model, axes):
-            with torch.no_grad():
-                model.weight.transpose_(*axes)
-
-        def once_wrapped(model, axes):
-            model.weight = torch.nn.Parameter(model.weight.data)
-            by_data(model, axes)
-
-        # Past five dimensions PyTorch keeps the strides outside the tensor.
-        cases = [(2, (0, 1)), (3, (1, 2)), (5, (0, 4)), (5, (3, 4)), (6, (4, 5))]
-        ways = (torch.nn.Module.state_dict, lambda model: dict(model.named_parameters()))
-        for index, ((ndim, axes), swap, weights) in enumerate(
-            itertools.product(cases, (by_data, in_place, once_wrapped), ways)
-        ):
-            far, near, name = make(ndim), make(ndim), str(index)
-            self.owner.expose_tensors(name, weights(far))
-            self.owner.expose(f"bytes{index}", far.weight)
-            pulled = self.peer.lookup_tensors(name).prepare(weights(near))
-            with self.subTest(ndim=ndim, axes=axes, swap=swap.__name__):
-                swap(near, (0, 0))
-                pulled.get().wait()
-                swap(near, axes)
-                self.assertRaises(gpuwire.StaleError, pulled.get)
-                swap(far, axes)
-                back.notify().wait()
-                self.assertRaises(gpuwire.StaleError, self.peer.lookup_tensors, name)
-                self.assertEqual(self.peer.lookup(f"bytes{index}").nbytes, 4 << ndim)
-
-    def test_each_of_many_parameters_on_the_same_memory_is_followed(self):
-        torch, back = self.torch, self.owner.next_event(LIMIT_S).peer
-        for index in range(6):
-            memory = torch.zeros(4, device=self.device)
-            model = torch.nn.ParameterList(torch.nn.Parameter(memory) for _ in range(6))
-            self.owner.expose_tensors(f"set{index}", {"weight": model[index].data})
-            self.owner.expose(f"region{index}", model[index].data)
-            model[index].data = memory + 1
-            back.notify().wait()
-            with self.subTest(index):
-                self.assertRaises(gpuwire.StaleError, self.peer.lookup_tensors, f"set{index}")
-                self.assertRaises(gpuwire.StaleError, self.peer.lookup, f"region{index}")
-
     def test_a_set_goes_stale_when_one_of_its_tensors_takes_the_place_of_another(self):
         for index, (name, other) in enumerate(
             (("weight", "bias"), ("running_var", "running_mean"))
@@ -614,6 +562,8 @@ class ModelCases(TorchCase):
         for leave in (
             lambda model: model.double(),
             lambda model: model.load_state_dict(copy.deepcopy(model.state_dict()), assign=True),
+            lambda model: setattr(model.weight, "data", model.weight.data + 1),
+            lambda model: setattr(model.weight, "data", model.weight.data.t()),
         ):
             far, near = (torch.nn.Linear(4, 4, device=self.device) for _ in range(2))
             with self.owner.expose_tensors("set", far.state_dict()):

@@ -50,7 +50,9 @@ def be_rank(rank, folder):
     subscriber = node.subscribe(job.address(0), "policy")
 
     def sync(theirs, ours, whole):
+        versions = {name: tensor._version for name, tensor in ours.items()}
         subscriber.pull(ours, version=publisher.publish(theirs), timeout=LIMIT_S)
+        assert all(ours[name]._version > version for name, version in versions.items())
         publisher.wait(workers=RANKS, timeout=LIMIT_S)
         for name, tensor in ours.items():
             expected = whole[name]

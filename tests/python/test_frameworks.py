@@ -2,6 +2,7 @@
 """The frameworks on the CPU. tests/gpu/test_python.py has them on a GPU."""
 
 import framework_cases
+import in_place_cases
 import model_cases
 
 import gpuwire
@@ -65,6 +66,10 @@ class PyTorch(framework_cases.TorchCases):
 
 
 class PyTorchModels(model_cases.ModelCases):
+    pass
+
+
+class PyTorchInPlace(in_place_cases.InPlaceCases):
     pass
 
 
