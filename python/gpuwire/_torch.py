@@ -139,7 +139,7 @@ def increment_versions(tensors: list[Any]) -> None:
     if increment:  # since PyTorch 2.1
         try:
             increment(tensors)
-        except TypeError:  # it takes a list only since 2.5
+        except RuntimeError:  # it takes a list only since 2.5
             for tensor in tensors:
                 if not tensor.is_inference():
                     increment(tensor)
