@@ -21,7 +21,6 @@ from . import _native
 from ._errors import BusyError, make_error, refusal
 
 _USE_COUNT = 8  # its offset in a TensorImpl or StorageImpl, after the pointer to the vtable
-_SHARING_METHODS = ("_share_fd_cpu_", "_share_filename_cpu_")
 _MOST_GUARDED = 3  # of the tensors that start at one address; the rest are polled
 # A TensorImpl has its number of dimensions, then room for so many sizes, then for as many strides.
 # It keeps any more on the heap, where they may be freed.
@@ -146,25 +145,40 @@ def increment_versions(tensors: list[Any]) -> None:
 
 
 class _Hold(list[None]):
-    """Stands in for a storage's resize_, and has an item for each use by a region."""
+    """Of a storage. It has an item for each use by a region."""
 
     __slots__ = ("pid", "storage", "was_resizable")
     pid: int
     storage: Any
     was_resizable: bool
 
-    def refuse(self, method: str, *arguments: Any) -> Any:
-        if os.getpid() != self.pid or (method != "resize_" and self.storage.is_shared()):
-            return getattr(type(self.storage), method)(self.storage, *arguments)
-        action = "resized" if method == "resize_" else "moved to shared memory"
-        raise StorageInUse(
-            errno.EBUSY,
-            f"the tensor's storage cannot be {action} while gpuwire has it registered: first close"
-            " its region, set or list, and wait for its requests",
-        )
 
-    def __call__(self, *arguments: Any) -> Any:
-        return self.refuse("resize_", *arguments)
+# By a StorageImpl's address: before PyTorch 2.2 its Python object is new each time.
+_HOLDS: dict[int, _Hold] = {}
+
+
+@functools.lru_cache(maxsize=None)
+def _refuse_to_free_held_storages() -> None:
+    def wrap(name: str, action: str) -> None:
+        method = getattr(storage_class, name)
+
+        @functools.wraps(method)
+        def call_or_refuse(storage: Any, *arguments: Any, **options: Any) -> Any:
+            hold = _HOLDS.get(storage._cdata)
+            if hold and hold.pid == os.getpid() and (name == "resize_" or not storage.is_shared()):
+                raise StorageInUse(
+                    errno.EBUSY,
+                    f"the tensor's storage cannot be {action} while gpuwire has it registered:"
+                    " first close its region, set or list, and wait for its requests",
+                )
+            return method(storage, *arguments, **options)
+
+        setattr(storage_class, name, call_or_refuse)
+
+    storage_class = sys.modules["torch"].UntypedStorage
+    wrap("resize_", "resized")
+    wrap("_share_fd_cpu_", "moved to shared memory")
+    wrap("_share_filename_cpu_", "moved to shared memory")
 
 
 class Followed(Protocol):
@@ -185,6 +199,7 @@ class Anchor:
 
     def __init__(self, models: Followed | None) -> None:
         self._holds: list[_Hold] = []
+        _refuse_to_free_held_storages()
         self._kept: list[object] = []
         self._models = models
         self._fields, self._pid = fields_of_pytorch(), os.getpid()
@@ -208,31 +223,25 @@ class Anchor:
                 shape = None
             if count < _MOST_GUARDED:
                 self.guards.update([start + offset for offset in _guarded_offsets(shape)])
-        start, attributes, new = storage._cdata, vars(storage), _Hold()
+        start, new = storage._cdata, _Hold()
         self.guards.add(start + fields.data)
 
-        hold = attributes.setdefault("resize_", new)
+        hold = _HOLDS.setdefault(start, new)
         hold.append(None)
         self._holds.append(hold)
         if hold is new:
             resizable = ctypes.c_bool.from_address(start + fields.resizable)
             hold.pid, hold.storage, hold.was_resizable = self._pid, storage, resizable.value
             resizable.value = False
-            for method in () if tensor.is_cuda else _SHARING_METHODS:
-                attributes[method] = functools.partial(hold.refuse, method)
 
-    def __del__(
-        self, methods: Iterable[str] = ("resize_", *_SHARING_METHODS), flag: Any = ctypes.c_bool
-    ) -> None:
+    def __del__(self, holds: dict[int, _Hold] = _HOLDS, flag: Any = ctypes.c_bool) -> None:
         # At exit the module's names may have gone already.
         for hold in self._holds:
             hold.pop()
             if not hold:
-                flag.from_address(
-                    hold.storage._cdata + self._fields.resizable
-                ).value = hold.was_resizable
-                for method in methods:
-                    vars(hold.storage).pop(method, None)
+                start = hold.storage._cdata
+                flag.from_address(start + self._fields.resizable).value = hold.was_resizable
+                holds.pop(start, None)
 
 
 def pinned_for(tensors: Iterable[Any]) -> int | None:
