@@ -94,7 +94,7 @@ class Models:
             known = self.originals.setdefault(address_of(tensor), [])
             if id(tensor) not in map(id, known):
                 known.append(tensor)
-        self.followed = set(map(id, chain(tensors, *self.originals.values())))
+        self.followed = set(map(id, chain(tensors, *self.originals.values())))  # for Parameter.data
         for empty in (each for each in tensors if not each.numel()):  # it is in no region
             for tensor in (empty, *self.originals.get(address_of(empty), ())):
                 self.poll(tensor._cdata, tensor)
@@ -125,11 +125,11 @@ class Models:
             node._poller.add(self)
 
     def state_of(self, tensor: Any) -> object:
-        """What must not change."""
+        """The regions are stale once this changes for a tensor that they follow."""
         return (address_of(tensor), view_of(tensor)) if self.of_set else address_of(tensor)
 
     def poll(self, key: object, tensor: Any) -> None:
-        """It takes the place of the tensor that had the key."""
+        """For a tensor that no guard covers. It replaces the one that had the same key."""
         self._unguarded[key] = tensor, self.state_of(tensor)
         self.followed.add(id(tensor))
         if node := self._node():

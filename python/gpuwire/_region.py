@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, cast
 
 from . import _native
+from ._anchor import TENSORS_A_REGION, Anchor
 from ._devices import ANYWHERE, HOST, Place, place_name
 from ._errors import Error, refusal
 from ._handle import Child
@@ -15,7 +16,7 @@ from ._memory import Memory, contiguous_memory
 from ._models import Models
 from ._streams import CURRENT, NO_ORDER, Order, gpu_place, resolve
 from ._time import while_busy
-from ._torch import TENSORS_A_REGION, Anchor, pinned_for
+from ._torch import pinned_for
 
 if TYPE_CHECKING:
     from ._node import Node

@@ -12,13 +12,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from . import _native
+from ._anchor import Anchor
 from ._described import Described
 from ._errors import ClosedError, PendingError, refusal
 from ._handle import Child
 from ._job import Job
 from ._manifest import TensorSpec
 from ._time import await_thread, deadline_ms, in_thread, slices
-from ._torch import Anchor, increment_versions
+from ._torch import increment_versions
 
 if TYPE_CHECKING:
     from ._node import Node

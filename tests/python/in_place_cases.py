@@ -125,6 +125,21 @@ class InPlaceCases(TorchCase):
             with self.subTest(index):
                 self.assertRaises(gpuwire.StaleError, self.peer.lookup_tensors, str(index))
 
+    def test_the_name_of_a_stale_set_can_be_given_to_a_new_one(self):
+        model = self.module(self.of_shape(4)(), is_parameter=True)
+        exposed = self.owner.expose_tensors("set", model.state_dict())
+        for closes_first in (True, False):
+            model.weight.data = model.weight + 1
+            self.assertRaises(gpuwire.StaleError, self.peer.lookup_tensors, "set")
+            old = exposed
+            if closes_first:
+                old.close()
+            exposed = self.owner.expose_tensors("set", model.state_dict(), replace=not closes_first)
+            old.close()
+            near = self.of_shape(4)()
+            self.peer.lookup_tensors("set").get({"weight": near}).wait()
+            self.assertTrue(self.torch.equal(near, model.weight))
+
     def test_each_of_many_tensors_on_the_same_memory_is_followed(self):
         for index in range(6):
             memory = self.of_shape(4)()
