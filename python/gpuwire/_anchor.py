@@ -7,7 +7,6 @@ and `tensor.data = ...`, as in model.to(), moves the tensor to another storage.
 
 from __future__ import annotations
 
-import ctypes
 import errno
 import functools
 import os
@@ -44,28 +43,24 @@ def _guarded_offsets(shape: tuple[int, ...] | None) -> tuple[int, ...]:
     return tuple(offsets)
 
 
-class _Hold(list[None]):
-    """Of a storage. It has an item for each use by a region."""
-
-    __slots__ = ("pid", "storage", "was_resizable")
-    pid: int
-    storage: Any
-    was_resizable: bool
-
-
-# By a StorageImpl's address: before PyTorch 2.2 its Python object is new each time.
-_HOLDS: dict[int, _Hold] = {}
+# For count_hold, by process: a forked child inherits no region. The holds are not kept on a
+# storage's Python object, which before PyTorch 2.2 is new each time.
+_HOLDS: dict[int, dict[int, int]] = {}
 
 
 @functools.lru_cache(maxsize=None)
 def _refuse_to_free_held_storages() -> None:
+    # A finalizer may call these at exit, when the module's names have gone.
+    holds, getpid, resizable = _HOLDS, os.getpid, fields_of_pytorch().resizable
+    storage_class = sys.modules["torch"].UntypedStorage
+
     def wrap(name: str, action: str) -> None:
         method = getattr(storage_class, name)
 
         @functools.wraps(method)
         def call_or_refuse(storage: Any, *arguments: Any, **options: Any) -> Any:
-            hold = _HOLDS.get(storage._cdata)
-            if hold and hold.pid == os.getpid() and (name == "resize_" or not storage.is_shared()):
+            is_held = storage._cdata + resizable in holds.get(getpid(), ())
+            if is_held and (name == "resize_" or not storage.is_shared()):
                 raise StorageInUse(
                     errno.EBUSY,
                     f"the tensor's storage cannot be {action} while gpuwire has it registered:"
@@ -75,7 +70,6 @@ def _refuse_to_free_held_storages() -> None:
 
         setattr(storage_class, name, call_or_refuse)
 
-    storage_class = sys.modules["torch"].UntypedStorage
     wrap("resize_", "resized")
     wrap("_share_fd_cpu_", "moved to shared memory")
     wrap("_share_filename_cpu_", "moved to shared memory")
@@ -85,6 +79,7 @@ class Followed(Protocol):
     """The tensors of modules that share memory with registered ones."""
 
     originals: dict[int, list[Any]]  # by address
+    followed: set[int]  # their ids, and those of the registered ones
     guard: int  # the address of a word that changes when a module replaces one
     of_set: bool  # a set depends on shapes, and a single region is only bytes
 
@@ -98,15 +93,15 @@ class Anchor:
     """
 
     def __init__(self, models: Followed | None) -> None:
-        self._holds: list[_Hold] = []
+        self._flags: list[int] = []  # the address of each storage's "resizable"
         self._kept: list[object] = []
         self._models = models
-        self._fields, self._pid = fields_of_pytorch(), os.getpid()
+        self._fields, self._holds = fields_of_pytorch(), _HOLDS.setdefault(os.getpid(), {})
         self.guards = {models.guard} if models else set()  # addresses of words that must not change
         _refuse_to_free_held_storages()
 
     def add(self, tensor: Any, end: int) -> None:
-        models, fields, storage = self._models, self._fields, tensor.untyped_storage()
+        models, storage = self._models, tensor.untyped_storage()
         if end > storage.data_ptr() + storage.nbytes():
             raise refusal(f"the tensor reaches past its storage of {storage.nbytes()} bytes")
         followed = [tensor] if (base := tensor._base) is None else [tensor, base]
@@ -115,30 +110,29 @@ class Anchor:
                 originals = models.originals.get(address, ())
                 followed += [each for each in originals if each is not tensor and each is not base]
         for count, each in enumerate(followed):
-            # torch.utils.swap_tensors refuses a tensor that has a weak reference.
-            self._kept += each, weakref.ref(each)
-            start, shape = each._cdata, each.shape if models and models.of_set else None
-            if models and (count >= _MOST_GUARDED or len(shape or ()) > _INLINE_DIMS):
-                models.poll(start, each)
+            self._follow(each, has_guards=count < _MOST_GUARDED)
+        self._kept.append(storage)
+        self.guards.add(storage._cdata + self._fields.data)
+        flag = storage._cdata + self._fields.resizable
+        _native.count_hold(self._holds, flag, 1)
+        self._flags.append(flag)
+
+    def _follow(self, tensor: Any, has_guards: bool) -> None:
+        # torch.utils.swap_tensors refuses a tensor that has a weak reference.
+        self._kept += tensor, weakref.ref(tensor)
+        models, start, shape = self._models, tensor._cdata, None
+        if models and not has_guards:
+            models.poll(start, tensor)
+            return
+        if models and models.of_set and id(tensor) in models.followed:
+            shape = tensor.shape
+            # conj() changes only a bit, in a word that has other uses.
+            if len(shape) > _INLINE_DIMS or tensor.is_complex():
+                models.poll(start, tensor)
                 shape = None
-            if count < _MOST_GUARDED:
-                self.guards.update([start + offset for offset in _guarded_offsets(shape)])
-        start, new = storage._cdata, _Hold()
-        self.guards.add(start + fields.data)
+        self.guards.update([start + offset for offset in _guarded_offsets(shape)])
 
-        hold = _HOLDS.setdefault(start, new)
-        hold.append(None)
-        self._holds.append(hold)
-        if hold is new:
-            resizable = ctypes.c_bool.from_address(start + fields.resizable)
-            hold.pid, hold.storage, hold.was_resizable = self._pid, storage, resizable.value
-            resizable.value = False
-
-    def __del__(self, holds: dict[int, _Hold] = _HOLDS, flag: Any = ctypes.c_bool) -> None:
+    def __del__(self, count_hold: Any = _native.count_hold) -> None:
         # At exit the module's names may have gone already.
-        for hold in self._holds:
-            hold.pop()
-            if not hold:
-                start = hold.storage._cdata
-                flag.from_address(start + self._fields.resizable).value = hold.was_resizable
-                holds.pop(start, None)
+        for flag in self._flags:
+            count_hold(self._holds, flag, -1)

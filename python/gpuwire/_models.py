@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import sys
 import threading
 import weakref
 from collections.abc import Iterable, Sequence
@@ -94,7 +95,7 @@ class Models:
             known = self.originals.setdefault(address_of(tensor), [])
             if id(tensor) not in map(id, known):
                 known.append(tensor)
-        self.followed = set(map(id, chain(tensors, *self.originals.values())))  # for Parameter.data
+        self.followed = set(map(id, chain(tensors, *self.originals.values())))
         for empty in (each for each in tensors if not each.numel()):  # it is in no region
             for tensor in (empty, *self.originals.get(address_of(empty), ())):
                 self.poll(tensor._cdata, tensor)
@@ -126,7 +127,8 @@ class Models:
 
     def state_of(self, tensor: Any) -> object:
         """The regions are stale once this changes for a tensor that they follow."""
-        return (address_of(tensor), view_of(tensor)) if self.of_set else address_of(tensor)
+        with sys.modules["torch"]._C.DisableTorchFunction():
+            return (address_of(tensor), view_of(tensor)) if self.of_set else address_of(tensor)
 
     def poll(self, key: object, tensor: Any) -> None:
         """For a tensor that no guard covers. It replaces the one that had the same key."""

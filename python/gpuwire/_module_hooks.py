@@ -121,24 +121,26 @@ def _noting_swaps(swap: Callable[..., Any], in_dynamo: Callable[[], bool]) -> Ca
     return swap_tensor
 
 
-def _reporting_data(torch: Any, is_compiling: Callable[[], bool]) -> property:
-    """For Parameter.data. Tensor.data must stay, since __torch_function__ tells it by identity."""
-    data = torch.Tensor.data
+def _reporting_data(torch: Any, is_compiling: Callable[[], bool]) -> Callable[..., None]:
+    """A __setattr__ for Parameter. Subclasses override `data` itself, or tell it by identity."""
+    parameter_class, is_exiting = torch.nn.Parameter, sys.is_finalizing
 
-    def set_data(parameter: Any, new: Any) -> None:
+    def set_attribute(parameter: Any, name: str, value: Any) -> None:
         states = []
-        if not is_compiling():
+        if name == "data" and not is_exiting() and not is_compiling():
             with torch._C.DisableTorchFunction():
-                for models in registered_at(address_of(parameter)):
-                    if id(parameter) in models.followed:
-                        states.append((models, models.state_of(parameter)))
-        data.__set__(parameter, new)
+                registered = registered_at(address_of(parameter))
+            states = [
+                (models, models.state_of(parameter))
+                for models in registered
+                if id(parameter) in models.followed
+            ]
+        super(parameter_class, parameter).__setattr__(name, value)
         for models, state in states:
-            with torch._C.DisableTorchFunction():
-                if models.state_of(parameter) != state:
-                    models.make_stale()
+            if models.state_of(parameter) != state:
+                models.make_stale()
 
-    return property(data.__get__, set_data)
+    return set_attribute
 
 
 @functools.lru_cache(maxsize=None)
@@ -174,7 +176,7 @@ def _install_hooks() -> None:
     # model.to() and its like, copying, unpickling and TorchScript set tensors without any hook.
     module_class._apply = reporting(module_class._apply)
     module_class.__setstate__ = reporting(module_class.__setstate__)
-    torch.nn.Parameter.data = _reporting_data(torch, is_compiling)
+    torch.nn.Parameter.__setattr__ = _reporting_data(torch, is_compiling)
     if scripted := getattr(torch.jit, "RecursiveScriptModule", None):
         scripted.__setattr__ = reporting(scripted.__setattr__)
     if hasattr(modules, "register_module_module_registration_hook"):  # since PyTorch 2.0

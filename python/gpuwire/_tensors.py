@@ -229,8 +229,9 @@ class RemoteTensors(Closing):
         self, tensors: Mapping[str, object], ways: Sequence[bool], follows_models: bool = False
     ) -> TensorList:
         manifest, node = self._manifest, self._source._node
-        memories = self._match(_describe(tensors))
-        models = models_of(node, memories.values(), of_set=True) if follows_models else None
+        given = _describe(tensors)
+        memories = self._match(given)
+        models = models_of(node, given.values(), of_set=True) if follows_models else None
         regions: list[Region] = []
         puts: list[Copy] = []
         places = []
@@ -246,7 +247,8 @@ class RemoteTensors(Closing):
 
         def make_list(verified: frozenset[str]) -> SegmentList:
             if not puts:
-                return self._source.prepare(bytearray(1), ())
+                unused = register(node, [strided_memory(bytearray(1))], models=models)
+                return self._source.prepare(unused, ())
             blocks = b"".join(_blocks(puts, places, verified))
             near, far = (tuple(each._handle for each in side) for side in (regions, self._remotes))
             return SegmentList(
@@ -268,7 +270,7 @@ class RemoteTensors(Closing):
                 by_way[put] = (error.args[0], str(error))
                 continue
             by_way[put] = lists[verified] = lists.get(verified) or make_list(verified)
-        torch_tensors = [memory.tensor for memory in memories.values() if memory.tensor is not None]
+        torch_tensors = [memory.tensor for memory in given.values() if memory.tensor is not None]
         return TensorList(by_way, models, torch_tensors, bool(memories))
 
     def prepare(self, tensors: Mapping[str, object]) -> TensorList:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from . import _native
 from ._anchor import Anchor
 from ._described import Described
-from ._errors import ClosedError, PendingError, refusal
+from ._errors import AccessError, ArgumentError, BusyError, ClosedError, Error, PendingError, refusal
 from ._handle import Child
 from ._job import Job
 from ._manifest import TensorSpec
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 _PER_THREAD_STREAM = 2
 _CANCEL_EVERY = 0.005
+_BEFORE_ANY_WRITE = (AccessError, ArgumentError, BusyError, PendingError)  # of a pull's errors
 
 
 @dataclass(frozen=True)
@@ -155,8 +156,14 @@ class Subscriber(Child):
         limits = (timeout != 0, deadline_ms(timeout or None), version or 0)
 
         def pull() -> Update:
-            update = Update(*_native.pull(self._handle, described.rows, streams, *limits))
-            increment_versions(described.torch_tensors)
+            try:
+                update = Update(*_native.pull(self._handle, described.rows, streams, *limits))
+            except Error as error:
+                if not isinstance(error, _BEFORE_ANY_WRITE):
+                    increment_versions(described.torch_tensors)
+                raise
+            if update.nbytes:
+                increment_versions(described.torch_tensors)
             return update
 
         return in_thread(pull)

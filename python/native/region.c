@@ -105,6 +105,37 @@ DEFINE(check_regions)
     return outcome(status);
 }
 
-PyMethodDef region_functions[] = {FUNCTION(check_regions), FUNCTION(register),
-                                  FUNCTION(region_extent), FUNCTION(region_info),
-                                  FUNCTION(expose),        {0}};
+/*
+ * Adds 1 or -1 to the holds on a PyTorch storage, which is not resizable while it has one. The dict
+ * has twice their number plus the flag's first value, by the flag's address. This is in C so that
+ * no other thread, and no collection, comes between the count and the flag.
+ */
+DEFINE(count_hold)
+{
+    PyObject *holds;
+    PyObject *address;
+    bool *resizable;
+    long step;
+
+    if (!PyArg_ParseTuple(arguments, "O!Ol", &PyDict_Type, &holds, &address, &step) ||
+        !as_pointer(address, (void *)&resizable))
+        return NULL;
+    PyObject *old = PyDict_GetItem(holds, address);
+    long state = (old ? PyLong_AsLong(old) : *resizable) + 2 * step;
+    PyObject *new = PyLong_FromLong(state);
+    bool failed =
+        !new || (state < 2 ? PyDict_DelItem(holds, address) : PyDict_SetItem(holds, address, new));
+    Py_XDECREF(new);
+    if (failed)
+        return NULL;
+    *resizable = state == 1;
+    return outcome(0);
+}
+
+PyMethodDef region_functions[] = {FUNCTION(check_regions),
+                                  FUNCTION(register),
+                                  FUNCTION(region_extent),
+                                  FUNCTION(region_info),
+                                  FUNCTION(expose),
+                                  FUNCTION(count_hold),
+                                  {0}};

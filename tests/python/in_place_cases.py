@@ -2,12 +2,25 @@
 """Changes to a PyTorch tensor that stays in its module. Others choose the device."""
 
 import itertools
+import sys
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 from framework_cases import TorchCase
 from support import LIMIT_S
 
 import gpuwire
+
+FREES_AT_EXIT = """
+import os, sys, torch, gpuwire
+gpuwire.Node().register(torch.ones(2)).close()
+class Late:
+    def __del__(self, weight=torch.nn.Parameter(torch.ones(2)), none=torch.ones(0), write=os.write):
+        weight.untyped_storage().resize_(0)
+        weight.data = none
+        write(1, b"freed\\n")
+sys.late = Late()
+"""
 
 
 class InPlaceCases(TorchCase):
@@ -88,13 +101,22 @@ class InPlaceCases(TorchCase):
         self.expect(False, depthwise, self.by_data(lambda data: data.view_as(data)))
         self.expect(False, depthwise, wrapped)
 
-    def test_a_set_goes_stale_when_a_parameters_bytes_get_another_meaning(self):
-        for index, view in enumerate((self.torch.conj, lambda data: data.view(self.torch.float64))):
-            tensor = self.torch.rand(4, dtype=self.torch.complex64, device=self.device)
-            model = self.module(tensor, is_parameter=True)
-            self.owner.expose_tensors(str(index), model.state_dict())
-            self.by_data(view)(model)
-            self.assertRaises(gpuwire.StaleError, self.peer.lookup_tensors, str(index))
+    def test_a_set_goes_stale_when_its_bytes_get_another_meaning(self):
+        def make():
+            return self.torch.rand(4, dtype=self.torch.complex64, device=self.device)
+
+        self.expect(True, make, self.by_data(self.torch.conj))
+        model = self.module(self.of_shape(4)(), is_parameter=True)
+        self.owner.expose_tensors("set", model.state_dict())
+        model.weight.data = model.weight.data.view(self.torch.int32)
+        self.assertRaises(gpuwire.StaleError, self.peer.lookup_tensors, "set")
+
+    def test_the_base_of_a_view_may_change_shape(self):
+        flat = self.of_shape(8)()
+        self.owner.expose_tensors("set", {"half": flat[:4]})
+        flat.unsqueeze_(0)
+        self.back.notify().wait()
+        self.assertEqual(self.peer.lookup_tensors("set").specs["half"].shape, (4,))
 
     def test_a_single_region_is_only_bytes(self):
         model = self.module(self.of_shape(4, 4)(), is_parameter=True)
@@ -104,26 +126,13 @@ class InPlaceCases(TorchCase):
         self.assertEqual(self.peer.lookup("one").nbytes, 64)
 
     def test_a_set_goes_stale_when_an_empty_tensor_is_filled(self):
-        for index, (fill, has_others) in enumerate(
-            itertools.product(
-                (
-                    lambda model: model.weight.resize_(4),
-                    lambda model: setattr(model, "weight", self.of_shape(4)()),
-                    self.by_data(lambda _: self.of_shape(4)()),
-                ),
-                (True, False),
-            )
+        self.expect(False, self.of_shape(0), lambda model: model.to(self.device))
+        for fill in (
+            lambda model: model.weight.resize_(4),
+            lambda model: self.replace(model, self.of_shape(4)()),
+            self.by_data(lambda _: self.of_shape(4)()),
         ):
-            model = self.module(self.of_shape(0)(), is_parameter=False)
-            others = {"other": self.of_shape(4)()} if has_others else {}
-            self.owner.expose_tensors(str(index), model.state_dict() | others)
-            model.to(self.device)
-            self.back.notify().wait()
-            self.peer.lookup_tensors(str(index))
-            fill(model)
-            self.back.notify().wait()
-            with self.subTest(index):
-                self.assertRaises(gpuwire.StaleError, self.peer.lookup_tensors, str(index))
+            self.expect(True, self.of_shape(0), fill)
 
     def test_the_name_of_a_stale_set_can_be_given_to_a_new_one(self):
         model = self.module(self.of_shape(4)(), is_parameter=True)
@@ -185,12 +194,55 @@ class InPlaceCases(TorchCase):
         self.assertTrue(torch.equal(model.weight, expected))
         self.assertRaises(gpuwire.StaleError, self.peer.lookup_tensors, "set")
 
+    def test_a_subclass_keeps_its_own_data_and_is_not_called_by_the_poll(self):
+        torch, calls = self.torch, []
+
+        class Packed(torch.Tensor):
+            data = property(lambda _: "unpacked", lambda _, new: calls.append(new))
+
+        class PackedParameter(torch.nn.Parameter, Packed):
+            pass
+
+        class Watched(torch.nn.Parameter):
+            @classmethod
+            def __torch_function__(cls, function, _, arguments=(), options=None):
+                calls.append(function)
+                with torch._C.DisableTorchFunction():
+                    return function(*arguments, **options or {})
+
+        model = torch.nn.Module()
+        model.weight = Watched(self.of_shape(0)())
+        self.owner.expose_tensors("set", model.state_dict())
+        packed = PackedParameter(self.of_shape(4)())
+        calls.clear()
+        self.back.notify().wait()
+        packed.data = "new"
+        self.assertEqual((packed.data, calls), ("unpacked", ["new"]))
+
+    def test_a_finalizer_may_free_tensors_at_exit(self):
+        self.assertEqual(self.finish(self.start(sys.executable, "-c", FREES_AT_EXIT)), "freed\n")
+
+    def test_threads_that_register_one_tensor_keep_it_from_being_resized(self):
+        tensor = self.of_shape(4)()
+        self.addCleanup(sys.setswitchinterval, sys.getswitchinterval())
+        sys.setswitchinterval(1e-6)
+
+        def register(_):
+            with self.node.register(tensor):
+                self.assertRaisesRegex(RuntimeError, "not resizable", tensor.detach().resize_, 8)
+                self.assertRaises(gpuwire.BusyError, tensor.untyped_storage().resize_, 0)
+
+        with ThreadPoolExecutor(3) as pool:
+            list(pool.map(register, range(1000)))
+        self.assertEqual(tensor.resize_(8).untyped_storage().nbytes(), 32)
+
     def test_backward_raises_if_a_get_or_a_pull_overwrote_the_weights_that_it_needs(self):
         torch = self.torch
         far, near = (torch.nn.Linear(4, 4, device=self.device) for _ in range(2))
         self.owner.expose_tensors("set", far.state_dict(), "rw")
         publisher = self.owner.publisher("policy")
-        publisher.publish(far.state_dict())
+        publisher.publish(far.state_dict() | {"other": far.weight + 1})
+        wrongly_tied = dict.fromkeys(("weight", "other"), near.weight)
         subscriber = self.node.subscribe(self.owner.address, "policy")
         remote = self.peer.lookup_tensors("set")
         prepared = remote.prepare(near.state_dict())
@@ -201,6 +253,8 @@ class InPlaceCases(TorchCase):
         for write in (
             lambda: remote.get(near.state_dict()).wait(),
             lambda: prepared.get().wait(),
+            lambda: remote.get({"weight": near.weight.data, "tied": near.weight}).wait(),
+            lambda: self.assertRaises(gpuwire.VerifyError, subscriber.pull, wrongly_tied),
             lambda: subscriber.pull(near.state_dict(), timeout=LIMIT_S),
         ):
             pending = loss()
@@ -208,6 +262,7 @@ class InPlaceCases(TorchCase):
             self.assertRaisesRegex(RuntimeError, "inplace operation", pending.backward)
         pending = loss()
         prepared.put().wait()
+        self.assertEqual(subscriber.pull(near.state_dict(), version=1).nbytes, 0)
         self.assertRaises(gpuwire.PendingError, subscriber.pull, near.state_dict(), timeout=0)
         pending.backward()
         with torch.inference_mode():
