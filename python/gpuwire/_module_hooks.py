@@ -125,22 +125,23 @@ def _reporting_data(torch: Any, is_compiling: Callable[[], bool]) -> Callable[..
     """A __setattr__ for Parameter. Subclasses override `data` itself, or tell it by identity."""
     parameter_class, is_exiting = torch.nn.Parameter, sys.is_finalizing
 
-    def set_attribute(parameter: Any, name: str, value: Any) -> None:
-        states = []
-        if name == "data" and not is_exiting() and not is_compiling():
-            with torch._C.DisableTorchFunction():
-                registered = registered_at(address_of(parameter))
-            states = [
-                (models, models.state_of(parameter))
-                for models in registered
-                if id(parameter) in models.followed
-            ]
+    def states_of(parameter: Any) -> list[tuple[Models, object]]:
+        if is_compiling():
+            return []
+        with torch._C.DisableTorchFunction():
+            registered = registered_at(address_of(parameter))
+        followers = [models for models in registered if id(parameter) in models.followed]
+        return [(models, models.state_of(parameter)) for models in followers]
+
+    # torch.compile skips a function of this name. Some versions could not trace its super().
+    def __setattr__(parameter: Any, name: str, value: Any) -> None:
+        states = states_of(parameter) if name == "data" and not is_exiting() else []
         super(parameter_class, parameter).__setattr__(name, value)
         for models, state in states:
             if models.state_of(parameter) != state:
                 models.make_stale()
 
-    return set_attribute
+    return __setattr__
 
 
 @functools.lru_cache(maxsize=None)

@@ -171,7 +171,7 @@ class InPlaceCases(TorchCase):
         tensors = {str(index): model.weight.detach() for index, model in enumerate(models)}
         self.assertEqual(len(self.owner.expose_tensors("set", tensors).specs), 400)
 
-    def test_other_uses_of_a_parameters_data_work_as_before(self):
+    def test_other_uses_of_a_parameter_work_as_before(self):
         torch = self.torch
         model, batch = torch.nn.Linear(4, 4, device=self.device), self.of_shape(2, 4)()
         self.owner.expose_tensors("set", model.state_dict())
@@ -180,6 +180,14 @@ class InPlaceCases(TorchCase):
         model.weight.data *= 2
         reads = torch.compile(lambda: batch @ model.weight.data, backend="eager", fullgraph=True)
         self.assertTrue(torch.equal(reads(), batch @ model.weight))
+
+        def drops_gradient():
+            model.weight.grad = None
+            return model(batch)
+
+        model(batch).sum().backward()
+        torch.compile(drops_gradient, backend="eager", fullgraph=True)()
+        self.assertIsNone(model.weight.grad)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # lazy modules are new
             lazy = torch.nn.LazyLinear(4, device=self.device)
