@@ -33,7 +33,10 @@ class StorageInUse(BusyError, RuntimeError):
 
 @functools.lru_cache(maxsize=4096)
 def _guarded_offsets(shape: tuple[int, ...] | None) -> tuple[int, ...]:
-    """In a TensorImpl. The stride along an axis of one element means nothing, and views change it."""
+    """The offsets of the words to guard in a TensorImpl. Without a shape, only its address counts.
+
+    The stride along an axis of one element is left out: it means nothing, and view() changes it.
+    """
     fields = fields_of_pytorch()
     offsets = [fields.storage, fields.storage_offset]
     if shape is not None:
@@ -126,7 +129,7 @@ class Anchor:
             return
         if models and models.of_set and id(tensor) in models.followed:
             shape = tensor.shape
-            # conj() changes only a bit, in a word that has other uses.
+            # A complex tensor is polled, since conj() changes no word that has a guard.
             if len(shape) > _INLINE_DIMS or tensor.is_complex():
                 models.poll(start, tensor)
                 shape = None

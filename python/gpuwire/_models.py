@@ -96,7 +96,7 @@ class Models:
             if id(tensor) not in map(id, known):
                 known.append(tensor)
         self.followed = set(map(id, chain(tensors, *self.originals.values())))
-        for empty in (each for each in tensors if not each.numel()):  # it is in no region
+        for empty in (each for each in tensors if not each.numel()):  # no region guards these
             for tensor in (empty, *self.originals.get(address_of(empty), ())):
                 self.poll(tensor._cdata, tensor)
         self.watch(slots + KNOWN_MODULES.parents_of(slots))

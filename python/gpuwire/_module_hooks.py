@@ -122,7 +122,11 @@ def _noting_swaps(swap: Callable[..., Any], in_dynamo: Callable[[], bool]) -> Ca
 
 
 def _reporting_data(torch: Any, is_compiling: Callable[[], bool]) -> Callable[..., None]:
-    """A __setattr__ for Parameter. Subclasses override `data` itself, or tell it by identity."""
+    """Gives a Parameter.__setattr__ that tells peers when `.data =` makes a region stale.
+
+    Wrapping the `data` property instead would hide a subclass's own, and break code that compares
+    it by identity in __torch_function__.
+    """
     parameter_class, is_exiting = torch.nn.Parameter, sys.is_finalizing
 
     def states_of(parameter: Any) -> list[tuple[Models, object]]:

@@ -113,7 +113,7 @@ class TensorSet(Closing):
         self._regions: list[Region] = []
         try:
             manifest, models = self._expose_each(flatten(tensors), access, after)
-            # It has the modules' guard too, since a set of empty tensors has no other region.
+            # The description gets the modules' guard too: a set of empty tensors has no other region.
             description = strided_memory(_manifest.encode(manifest))
             self._regions.append(register(node, [description], models=models))
             self._regions[-1]._expose(name, "r", None, replace, self._regions)
@@ -246,7 +246,7 @@ class RemoteTensors(Closing):
                 places.append((number, remote, memory.address - region._start, offset))
 
         def make_list(verified: frozenset[str]) -> SegmentList:
-            if not puts:
+            if not puts:  # the list moves nothing, but needs a region for the modules' guard
                 unused = register(node, [strided_memory(bytearray(1))], models=models)
                 return self._source.prepare(unused, ())
             blocks = b"".join(_blocks(puts, places, verified))
