@@ -232,6 +232,9 @@ class RemoteTensors(Closing):
         given = _describe(tensors)
         memories = self._match(given)
         models = models_of(node, given.values(), of_set=True) if follows_models else None
+        for name, memory in given.items():  # no region guards the second name of a tied tensor
+            if models and name not in memories and memory.form.nbytes and memory.tensor is not None:
+                models.poll(name, memory.tensor)
         regions: list[Region] = []
         puts: list[Copy] = []
         places = []

@@ -161,6 +161,19 @@ class InPlaceCases(TorchCase):
                 self.assertRaises(gpuwire.StaleError, self.peer.lookup_tensors, f"set{index}")
                 self.assertRaises(gpuwire.StaleError, self.peer.lookup, f"region{index}")
 
+    def test_a_list_follows_each_name_of_a_tensor_that_moves_only_once(self):
+        far = self.of_shape(4)()
+        self.owner.expose_tensors("set", {"a": far, "b": far})
+        changes = (lambda each: setattr(each, "data", each + 1), lambda each: each.unsqueeze_(0))
+        for name, change in itertools.product(("a", "b", "not at the peer"), changes):
+            memory = self.of_shape(4)()
+            near = {each: memory.detach() for each in ("a", "b", "not at the peer")}
+            pulled = self.peer.lookup_tensors("set").prepare(near)
+            pulled.get().wait()
+            change(near[name])
+            with self.subTest(name):
+                self.assertRaises(gpuwire.StaleError, pulled.get)
+
     def test_the_guards_of_many_neighbours_fit_their_regions(self):
         flat = self.of_shape(200, 32)()
         models = [
