@@ -42,7 +42,7 @@ extern "C" {
 #define GW_MAX_LANES 32                     /* stream sockets to one peer, on one link */
 #define GW_MAX_PEERS 4096                   /* connections of one node */
 #define GW_MAX_RDMA_PORTS 32                /* that one node uses */
-#define GW_MAX_GUARDS 2048                  /* of one region */
+#define GW_MAX_GUARDS 8192                  /* of one region */
 #define GW_MAX_AFTER 256                    /* streams that one request follows */
 
 typedef struct gw_node gw_node;       /* an endpoint; owns every handle below */

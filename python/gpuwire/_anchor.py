@@ -23,7 +23,8 @@ _MOST_GUARDED = 3  # of the tensors that start at one address; the rest are poll
 # It keeps any more on the heap, where they may be freed.
 _INLINE_DIMS = 5
 # A storage has one guard. A tensor has one for its storage and one for its offset, and in a set
-# those of its shape.
+# those of its shape. A region takes as many tensors as their guards allow, because a same-host peer
+# maps each region separately.
 TENSORS_A_REGION = (_native.MAX_GUARDS - 1) // (1 + (3 + 2 * _INLINE_DIMS) * _MOST_GUARDED)
 
 

@@ -1,16 +1,23 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "handle.h"
 
-/* Each word must keep the value that it has now. */
-static bool read_guards(PyObject *words, struct gw_guard *guards, size_t *count)
+/* Each word must keep the value that it has now. The caller frees the result with PyMem_Free. */
+static struct gw_guard *read_guards(PyObject *words, size_t *count)
 {
     *count = (size_t)PyTuple_Size(words);
-    for (size_t i = 0; i < *count && i < GW_MAX_GUARDS; i++) {
-        if (!as_pointer(PyTuple_GetItem(words, (Py_ssize_t)i), &guards[i].word))
-            return false;
+    struct gw_guard *guards = PyMem_Malloc(*count * sizeof *guards);
+    if (!guards) {
+        PyErr_NoMemory();
+        return NULL;
+    }
+    for (size_t i = 0; i < *count; i++) {
+        if (!as_pointer(PyTuple_GetItem(words, (Py_ssize_t)i), &guards[i].word)) {
+            PyMem_Free(guards);
+            return NULL;
+        }
         guards[i].value = *guards[i].word;
     }
-    return true;
+    return guards;
 }
 
 DEFINE(region_extent)
@@ -26,8 +33,7 @@ DEFINE(region_extent)
 
 DEFINE(register)
 {
-    struct gw_guard guards[GW_MAX_GUARDS];
-    struct gw_region_options options = {.size = sizeof options, .guards = guards};
+    struct gw_region_options options = {.size = sizeof options};
     struct handle *node;
     void *memory;
     uint64_t length;
@@ -38,18 +44,23 @@ DEFINE(register)
 
     if (!PyArg_ParseTuple(arguments, "O&O&O&O&pOO!:register", as_node, &node, as_pointer, &memory,
                           as_u64, &length, as_device, &options.device, &read_only, &owner,
-                          &PyTuple_Type, &given_guards) ||
-        !read_guards(given_guards, guards, &options.guard_count))
+                          &PyTuple_Type, &given_guards))
         return NULL;
+    struct gw_guard *guards = read_guards(given_guards, &options.guard_count);
+    if (!guards)
+        return NULL;
+    options.guards = guards;
     options.flags = read_only ? GW_REGION_READ_ONLY : 0;
     struct handle *region = handle_new(REGION, node, owner);
     if (!region || !call_begin(&call, &node, 1)) {
         Py_XDECREF((PyObject *)region);
+        PyMem_Free(guards);
         return NULL;
     }
     int status =
         gw_register(node->pointer, memory, length, &options, (gw_region **)&region->pointer);
     call_end(&call);
+    PyMem_Free(guards);
     return handle_made(region, status);
 }
 

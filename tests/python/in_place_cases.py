@@ -175,14 +175,14 @@ class InPlaceCases(TorchCase):
                 self.assertRaises(gpuwire.StaleError, pulled.get)
 
     def test_the_guards_of_many_neighbours_fit_their_regions(self):
-        flat = self.of_shape(200, 32)()
+        flat = self.of_shape(500, 32)()
         models = [
             self.module(row.view([2] * 5).detach(), is_parameter=False)
             for row in flat
             for _ in range(2)
         ]
         tensors = {str(index): model.weight.detach() for index, model in enumerate(models)}
-        self.assertEqual(len(self.owner.expose_tensors("set", tensors).specs), 400)
+        self.assertEqual(len(self.owner.expose_tensors("set", tensors).specs), 1000)
 
     def test_other_uses_of_a_parameter_work_as_before(self):
         torch = self.torch
