@@ -178,13 +178,15 @@ def main() -> int:
     arguments = parser.parse_args()
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        logs = arguments.logs or folder
+        logs.mkdir(parents=True, exist_ok=True)
         make_model(folder / "model", MODEL)
         servers, deadline = {}, time.monotonic() + arguments.start_limit
         for name, engine in ENGINES.items():
             transport = "tcp" if name.endswith("TCP") else "local"
             if engine.prefill and arguments.only not in (None, transport):
                 continue
-            servers[name] = start(name, engine, folder, arguments.logs or folder, arguments.flags)
+            servers[name] = start(name, engine, folder, logs, arguments.flags)
             stack.callback(servers[name].kill)
         bench = Bench(folder, servers)
 
